@@ -1,0 +1,35 @@
+//! Places in a log, compared without regard to the engine.
+
+use serde::{Deserialize, Serialize};
+
+use crate::GtidSet;
+
+/// The end of a written log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Position {
+    /// Before the first write. Every log contains it.
+    #[default]
+    Start,
+    Gtids(GtidSet),
+}
+
+impl Position {
+    /// How much of `other` is missing here, in the engine's unit: transactions for MySQL.
+    pub fn lacks(&self, other: &Self) -> u64 {
+        match (self, other) {
+            (_, Self::Start) => 0,
+            (Self::Start, Self::Gtids(theirs)) => GtidSet::default().lacks(theirs),
+            (Self::Gtids(ours), Self::Gtids(theirs)) => ours.lacks(theirs),
+        }
+    }
+
+    pub fn contains(&self, other: &Self) -> bool {
+        self.lacks(other) == 0
+    }
+
+    /// Whether what is missing would take only some tens of milliseconds to apply.
+    pub fn nearly_contains(&self, other: &Self) -> bool {
+        self.lacks(other) <= 32
+    }
+}

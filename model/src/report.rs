@@ -1,0 +1,78 @@
+//! What an agent says of one member.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BootId, CopyId, Generation, MemberId, Millis, Position, Term};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Report {
+    /// The assignment that this answers. The agent has stored it durably.
+    pub generation: Generation,
+    pub term: Term,
+    pub boot: BootId,
+    /// The data directory that the member runs on, if it has one.
+    pub copy: Option<CopyId>,
+    /// How often the engine has been launched.
+    pub launches: u64,
+    pub state: State,
+    /// The end of the written log, applied or not.
+    pub log: Position,
+    pub applied: Position,
+    /// The last heartbeat applied here, by the clock of the primary that wrote it.
+    pub heartbeat: Option<Millis>,
+    /// How long the engine has left its agent without an answer.
+    pub engine_silent: Duration,
+    /// How long it is since a replica got anything from the primary's log stream.
+    pub unfed: Duration,
+    /// How long a running replica has tried to reach the primary and heard nothing at all.
+    pub primary_silent: Duration,
+    /// How long a primary's heartbeat has waited to commit.
+    pub commit_waiting: Duration,
+    /// The voters that stream from a primary.
+    pub streaming: BTreeSet<MemberId>,
+    pub mark: Option<Mark>,
+    /// Why the agent's last step failed.
+    pub problem: Option<String>,
+}
+
+/// A primary's word that it enforces a quorum, and where its log ended once all others were shut out.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mark {
+    /// Names the quorum: [`crate::Enforced::since`].
+    pub since: Generation,
+    pub position: Position,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// The agent knows nothing of this member: not provisioned yet, or wiped.
+    #[default]
+    Absent,
+    /// Its data is being made or copied.
+    Filling,
+    /// The engine's process is gone.
+    Exited,
+    Starting,
+    /// Running, and on the way to the role that the assignment gives it.
+    Changing,
+    /// Takes no writes, receives nothing and has synced its log, in this term.
+    Sealed {
+        can_lead: bool,
+    },
+    /// Streams from this term's primary, which contains its log.
+    Following {
+        acknowledging: bool,
+        serving: bool,
+    },
+    /// Cannot follow the primary with the data that it has.
+    Broken {
+        reason: String,
+    },
+    /// The primary, open to tenants.
+    Leading,
+    /// The primary, with its last commit finished, closed for a switchover.
+    Closed,
+}

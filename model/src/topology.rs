@@ -1,0 +1,189 @@
+//! The topology record: one etcd value a cluster, and the whole of each member's assignment.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BootId, ClusterId, CopyId, EngineKind, Generation, HostName, Label, MemberId, Millis, OperationId, Policy,
+    Position, RequestId, Resources, Term,
+};
+
+/// The version of a stored format. Reading a value of any other version fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "u32", try_from = "u32")]
+pub struct Format<const VERSION: u32>;
+
+impl<const VERSION: u32> TryFrom<u32> for Format<VERSION> {
+    type Error = String;
+
+    fn try_from(found: u32) -> Result<Self, String> {
+        if found == VERSION {
+            Ok(Self)
+        } else {
+            Err(format!("written in format {found}, and this Davit reads format {VERSION}; upgrade it"))
+        }
+    }
+}
+
+impl<const VERSION: u32> From<Format<VERSION>> for u32 {
+    fn from(_: Format<VERSION>) -> Self {
+        VERSION
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Topology {
+    pub format: Format<1>,
+    pub generation: Generation,
+    pub cluster: ClusterFacts,
+    pub policy: Policy,
+    /// True until the cluster is first healthy. Only then may a member start from an empty data directory.
+    pub founding: bool,
+    pub term: Term,
+    /// The member that may take writes; none during an election.
+    pub primary: Option<MemberId>,
+    /// When `primary` last changed.
+    pub since: Millis,
+    pub members: BTreeMap<MemberId, Member>,
+    pub enforced: Enforced,
+    pub promised: Promise,
+    /// Set when a primary whose process ended is to start again in place.
+    pub restart: Option<Restart>,
+    /// The latest switchover, kept after it ends so that its task can learn the outcome.
+    pub switchover: Option<Switchover>,
+    /// The latest few failovers, oldest first, kept until Postgres can be told of them.
+    pub failovers: Vec<Failover>,
+}
+
+/// What workers and agents need to know of a cluster without Postgres.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ClusterFacts {
+    pub id: ClusterId,
+    /// The cluster's DNS names are directly under this one.
+    pub domain: String,
+    pub engine: EngineKind,
+    pub version: String,
+    /// Where tenants connect, on every member. The next port is the cluster's too, for replication.
+    pub port: u16,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Member {
+    pub host: HostName,
+    pub zone: Label,
+    /// The host's agent. The member listens on the same address.
+    pub agent: SocketAddr,
+    /// The data directory that the member is meant to run on.
+    pub copy: CopyId,
+    pub reclone: Option<Reclone>,
+}
+
+impl Member {
+    pub fn new(host: HostName, zone: Label, agent: SocketAddr) -> Self {
+        Self { host, zone, agent, copy: CopyId::default(), reclone: None }
+    }
+
+    pub fn address(&self) -> IpAddr {
+        self.agent.ip()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reclone {
+    pub reason: String,
+    /// The operation that asked for it, unless the planner did.
+    pub operation: Option<OperationId>,
+    /// Whom to copy. None until the member has left the voters.
+    pub donor: Option<MemberId>,
+}
+
+/// A commit is acknowledged by `acks` of `voters`, each named with the boot in which it is trusted to keep its log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Quorum {
+    pub voters: BTreeMap<MemberId, BootId>,
+    pub acks: u8,
+}
+
+impl Quorum {
+    pub fn has(&self, member: MemberId) -> bool {
+        self.voters.contains_key(&member)
+    }
+}
+
+/// What the engines are told.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Enforced {
+    pub quorum: Quorum,
+    /// The generation that set it, which tells it from an equal quorum of earlier.
+    pub since: Generation,
+}
+
+/// What an election may rely on: every acknowledged write is on `holder`, and is either within `floor` or on at
+/// least `acks` of the voters. With no `acks`, only the holder counts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Promise {
+    pub holder: MemberId,
+    pub quorum: Quorum,
+    pub floor: Position,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Restart {
+    /// How often the engine had been launched when its process ended.
+    pub after_launch: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Switchover {
+    /// Tells the task that asked for it.
+    pub request: RequestId,
+    pub to: MemberId,
+    pub stage: SwitchoverStage,
+    /// When `stage` began.
+    pub since: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SwitchoverStage {
+    /// Writes go on while the target catches up.
+    CatchingUp,
+    /// The primary takes no more writes; its voters still acknowledge the last ones.
+    Closing,
+    Electing,
+    Done,
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Failover {
+    /// The term that it began.
+    pub term: Term,
+    pub from: MemberId,
+    pub reason: String,
+    pub at: Millis,
+    /// Who was elected, and when.
+    pub elected: Option<(MemberId, Millis)>,
+}
+
+impl Topology {
+    /// The switchover that has begun and not ended.
+    pub fn switching(&self) -> Option<&Switchover> {
+        self.switchover.as_ref().filter(|it| !matches!(it.stage, SwitchoverStage::Done | SwitchoverStage::Failed(_)))
+    }
+
+    /// Whether the primary is to take no writes.
+    pub fn closing(&self) -> bool {
+        self.switching().is_some_and(|it| it.stage == SwitchoverStage::Closing)
+    }
+
+    /// Whether `member` may hold the only copy of an acknowledged write, or is about to.
+    pub fn relies_on(&self, member: MemberId) -> bool {
+        self.promised.holder == member || self.promised.quorum.has(member) || self.enforced.quorum.has(member)
+    }
+}
