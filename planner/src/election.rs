@@ -1,0 +1,132 @@
+//! Chooses a primary from sealed members, once their logs prove that it has every acknowledged write.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use davit_model::{Enforced, MemberId, Millis, Promise, Quorum, Report, State, SwitchoverStage, Topology};
+
+use crate::{
+    Decision, View, quorum,
+    view::{listed, replicas},
+};
+
+/// How long to wait for a voter that is about to seal, when the new primary has others to acknowledge for it.
+const STRAGGLER_WAIT: Duration = Duration::from_millis(100);
+
+/// Starts the next term, with no primary. Every member that learns of it seals.
+pub fn begin(topology: &mut Topology, now: Millis) {
+    topology.term = topology.term.next();
+    topology.primary = None;
+    topology.since = now;
+    topology.restart = None;
+}
+
+/// With this many voters sealed, the rest cannot gather `acks`, and each acknowledged write is on a sealed one.
+/// None when commits wait for nobody, so that only the holder can be trusted.
+pub fn seals_needed(promised: &Quorum) -> Option<usize> {
+    (promised.acks > 0).then(|| (promised.voters.len() + 1).saturating_sub(promised.acks.into()))
+}
+
+/// A voter that has rebooted since the promise may have lost log that it acknowledged.
+fn counts(promised: &Quorum, member: MemberId, report: &Report) -> bool {
+    promised.voters.get(&member) == Some(&report.boot)
+}
+
+/// Whether an election could succeed without the holder, going by the members that run now. If not, why.
+pub fn outlook(topology: &Topology, view: &View) -> Result<(), String> {
+    let Promise { holder, quorum, floor } = &topology.promised;
+    let Some(needed) = seals_needed(quorum) else {
+        return Err(format!("{holder} has the only copy of the latest writes"));
+    };
+    let running = |member| view.running(topology, member);
+    let (present, missing): (Vec<MemberId>, Vec<MemberId>) =
+        quorum.voters.keys().partition(|&&voter| running(voter).is_some_and(|report| counts(quorum, voter, report)));
+    if present.len() < needed {
+        return Err(format!("acknowledged writes may be only on {holder} and {}", listed(missing)));
+    }
+    let fit = |report: &Report| {
+        !matches!(report.state, State::Broken { .. } | State::Sealed { can_lead: false }) && report.log.contains(floor)
+    };
+    if replicas(topology, *holder).filter_map(running).any(fit) {
+        Ok(())
+    } else {
+        Err(format!("no running replica has caught up with {holder}"))
+    }
+}
+
+type Sealed<'a> = BTreeMap<MemberId, &'a Report>;
+
+/// Whether `candidate`'s log provably contains every acknowledged write.
+fn proven(promise: &Promise, sealed: &Sealed, candidate: &Report) -> bool {
+    let by_holder = sealed
+        .get(&promise.holder)
+        .is_some_and(|holder| holder.log.contains(&promise.floor) && candidate.log.contains(&holder.log));
+    let contained = sealed
+        .iter()
+        .filter(|&(&member, report)| counts(&promise.quorum, member, report) && candidate.log.contains(&report.log));
+    let by_voters = seals_needed(&promise.quorum).is_some_and(|needed| contained.count() >= needed);
+    candidate.log.contains(&promise.floor) && (by_holder || by_voters)
+}
+
+fn can_lead(report: &Report) -> bool {
+    report.state == State::Sealed { can_lead: true }
+}
+
+pub fn decide(topology: &Topology, view: &View) -> Option<Decision> {
+    let sealed: Sealed = (topology.members.keys())
+        .filter_map(|&member| Some((member, view.running(topology, member)?)))
+        .filter(|(_, report)| report.term == topology.term && matches!(report.state, State::Sealed { .. }))
+        .collect();
+    let target = topology.switching().map(|switchover| switchover.to);
+    let holder = topology.promised.holder;
+
+    // The longest log leaves nobody diverged, and the most applied opens soonest.
+    let (&winner, report) = (sealed.iter())
+        .filter(|(_, report)| can_lead(report) && proven(&topology.promised, &sealed, report))
+        .max_by_key(|&(&member, report)| {
+            let contained = sealed.values().filter(|other| report.log.contains(&other.log)).count();
+            let wanted = (target == Some(member), target.is_some() && member == holder);
+            let sound = topology.members[&member].reclone.is_none();
+            (wanted, contained, sound, Reverse(report.applied.lacks(&report.log)), Reverse(member))
+        })?;
+
+    let followers = sealed.iter().filter(|&(&member, other)| {
+        member != winner
+            && can_lead(other)
+            && report.log.contains(&other.log)
+            && topology.members[&member].reclone.is_none()
+    });
+    let voters =
+        quorum::choose_voters(topology, winner, followers.map(|(&member, other)| (member, other.boot)).collect());
+    let acks = quorum::acks_for(topology, voters.keys().copied());
+
+    let waited = view.now.since(topology.since);
+    let patient = waited < topology.policy.failure_timeout.0;
+    let stragglers = topology.members.keys().any(|&member| {
+        let expected = topology.enforced.quorum.has(member) || (target.is_some() && member == holder);
+        expected && !sealed.contains_key(&member) && view.running(topology, member).is_some()
+    });
+    let off_target = target.is_some_and(|target| target != winner);
+    if (off_target && patient) || (stragglers && (waited < STRAGGLER_WAIT || (voters.is_empty() && patient))) {
+        return None;
+    }
+
+    let reason = format!("{winner} has every acknowledged write; sealed: {}", listed(sealed.keys().copied()));
+    Some(Decision::new(topology, "elect", reason, |next| {
+        let quorum = Quorum { voters, acks };
+        next.primary = Some(winner);
+        next.since = view.now;
+        next.enforced = Enforced { quorum: quorum.clone(), since: next.generation };
+        next.promised = Promise { holder: winner, quorum, floor: report.log.clone() };
+        next.members.entry(winner).and_modify(|member| member.reclone = None);
+        if let Some(failover) = next.failovers.last_mut().filter(|failover| failover.term == topology.term) {
+            failover.elected = Some((winner, view.now));
+        }
+        if let Some(switchover) = next.switchover.as_mut().filter(|_| target.is_some()) {
+            switchover.stage = if off_target {
+                SwitchoverStage::Failed(format!("{} did not seal in time, so {winner} was elected", switchover.to))
+            } else {
+                SwitchoverStage::Done
+            };
+        }
+    }))
+}

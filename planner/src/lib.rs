@@ -1,0 +1,47 @@
+//! Every decision that Davit makes, as pure functions: no I/O, no clock, no SQL.
+//!
+//! A worker calls [`plan`] and stores what it returns. An agent calls [`member::next_step`] and does what it says.
+
+mod election;
+mod failover;
+pub mod member;
+pub mod ownership;
+pub mod placement;
+mod quorum;
+mod repair;
+pub mod requests;
+pub mod status;
+mod switchover;
+mod view;
+
+use davit_model::Topology;
+pub use view::{Seen, View};
+
+/// The next topology record, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub topology: Topology,
+    /// Names the rule that fired.
+    pub rule: &'static str,
+    pub reason: String,
+}
+
+impl Decision {
+    /// `change` is given a copy of the record that already has the next generation.
+    fn new(old: &Topology, rule: &'static str, reason: impl Into<String>, change: impl FnOnce(&mut Topology)) -> Self {
+        let mut topology = Topology { generation: old.generation.next(), ..old.clone() };
+        change(&mut topology);
+        Self { topology, rule, reason: reason.into() }
+    }
+}
+
+/// The one change that the record needs now, if any.
+pub fn plan(topology: &Topology, view: &View) -> Option<Decision> {
+    let Some(primary) = topology.primary else {
+        return election::decide(topology, view);
+    };
+    failover::decide(topology, view, primary)
+        .or_else(|| switchover::decide(topology, view, primary))
+        .or_else(|| quorum::decide(topology, view, primary))
+        .or_else(|| repair::decide(topology, view, primary))
+}

@@ -1,0 +1,212 @@
+//! An agent's half of the protocol: from an assignment and the facts on its host to one next step, and to a report.
+
+mod facts;
+mod report;
+
+use std::time::Duration;
+
+use davit_model::{CopyId, MemberId, Topology};
+pub use facts::*;
+pub use report::report;
+
+/// How long a primary whose process has ended waits for a worker's word before it starts again in place.
+const ROLE_WAIT: Duration = Duration::from_secs(3);
+/// Keeps a start, which is heavy, out of the way of the failover that the exit may have caused.
+const RESTART_PAUSE: Duration = Duration::from_millis(500);
+/// A replaced primary stays shut until no resolver can still name it `rw`, or clients would settle on it again.
+const DNS_DRAIN: Duration = Duration::from_millis(1500);
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    Wait,
+    /// SIGKILL. Every gentler way of stopping answers the commits that wait for an acknowledgement with success.
+    Kill,
+    /// Begin making a data directory beside the one in use: empty, or a copy of the donor's.
+    Fill(Fill),
+    /// Take the filled directory into use.
+    Adopt(CopyId),
+    DiscardOldData,
+    /// Launch the engine: shut to tenants, read-only and not replicating.
+    Start,
+    /// Let running writes finish, refuse all others, and end tenants' sessions.
+    Close,
+    /// Stop receiving, and return only once the receiver is gone.
+    StopReceiver,
+    StartApplier,
+    /// Flush the received log to disk.
+    Sync,
+    /// Ask the upstream, through the account that the link would use, whether it contains this log.
+    Compare(Link),
+    /// Start receiving, keeping the log received so far.
+    Follow(Link),
+    /// Stop waiting for acknowledgements. Only ever taken when no tenant's commit can be waiting.
+    StopAwaiting,
+    /// Let tenants in to read, or shut them out.
+    Serve(bool),
+    /// Durably let exactly the enforced voters acknowledge, and end the streams of all others that did.
+    Admit,
+    /// Stop being a replica.
+    Detach,
+    /// Wait for the enforced number of acknowledgements, verify it, and take a mark.
+    Enforce,
+    /// Begin writing a heartbeat.
+    Beat,
+    /// Let tenants write.
+    Open,
+}
+
+pub fn next_step(topology: &Topology, me: MemberId, facts: &Facts) -> Step {
+    if must_fence(topology, me, facts) {
+        return Step::Kill;
+    }
+    if let Some(step) = provide_data(topology, me, facts) {
+        return step;
+    }
+    let engine = match &facts.process {
+        Process::Down { since } => return start(topology, me, facts, *since),
+        Process::Starting | Process::Up { answering: false, .. } => return Step::Wait,
+        Process::Up { engine, answering: true } => engine,
+    };
+    if topology.primary != Some(me) && engine.writes != Writes::None {
+        return Step::Close;
+    }
+    // A former primary's applier would wait for acknowledgements that nobody sends.
+    if engine.acks > 0 && engine.writes == Writes::None && engine.applier != Applier::None {
+        return Step::StopAwaiting;
+    }
+    match topology.primary {
+        None => seal(topology, facts, engine),
+        Some(primary) if primary == me => lead(topology, facts, engine),
+        Some(primary) => follow(topology, me, facts, engine, primary),
+    }
+}
+
+/// A deposed primary may have commits waiting for acknowledgements, which must never be answered.
+fn must_fence(topology: &Topology, me: MemberId, facts: &Facts) -> bool {
+    let Process::Up { engine, answering } = &facts.process else {
+        return false;
+    };
+    topology.primary != Some(me) && engine.writes != Writes::None && (engine.acks > 0 || !answering)
+}
+
+/// None once the member has the data directory that the record names.
+fn provide_data(topology: &Topology, me: MemberId, facts: &Facts) -> Option<Step> {
+    let Some(record) = topology.members.get(&me) else {
+        return Some(if facts.process.is_down() { Step::Wait } else { Step::Kill });
+    };
+    if facts.data.is_some_and(|data| data.copy == record.copy && data.intact) {
+        return None;
+    }
+    let fill = Fill { copy: record.copy, donor: record.reclone.as_ref().and_then(|reclone| reclone.donor) };
+    // An empty directory in place of a lost one would pass for a member that has lost nothing.
+    let allowed = facts.data.is_none_or(|data| data.copy < record.copy)
+        && (fill.donor.is_some() || (topology.founding && facts.data.is_none()));
+    Some(match facts.filling {
+        _ if !facts.process.is_down() => Step::Kill,
+        _ if !allowed => Step::Wait,
+        Some(Filling { fill: made, done: true }) if made.copy == fill.copy => Step::Adopt(fill.copy),
+        Some(Filling { fill: making, done: false }) if making == fill => Step::Wait,
+        _ => Step::Fill(fill),
+    })
+}
+
+fn start(topology: &Topology, me: MemberId, facts: &Facts, down_for: Duration) -> Step {
+    let ordered = topology.primary == Some(me) && topology.restart.is_some_and(|it| it.after_launch == facts.launches);
+    let pause = if ordered || facts.data.is_some_and(|data| data.unused) {
+        Duration::ZERO
+    } else if topology.promised.holder == me {
+        ROLE_WAIT
+    } else {
+        RESTART_PAUSE
+    };
+    if down_for >= pause { Step::Start } else { Step::Wait }
+}
+
+fn seal(topology: &Topology, facts: &Facts, engine: &EngineFacts) -> Step {
+    if engine.receiver.is_running() {
+        Step::StopReceiver
+    } else if engine.applier == Applier::Stopped {
+        // Until its applier has opened the received log, a restarted member cannot tell where that ends.
+        Step::StartApplier
+    } else if facts.done.sealed != Some(topology.term) {
+        Step::Sync
+    } else {
+        Step::Wait
+    }
+}
+
+fn follow(topology: &Topology, me: MemberId, facts: &Facts, engine: &EngineFacts, primary: MemberId) -> Step {
+    let link = Link { upstream: primary, acknowledging: topology.enforced.quorum.has(me) };
+    if report::broken(topology, facts, engine).is_some() {
+        return match engine {
+            _ if engine.receiver.is_running() => Step::StopReceiver,
+            EngineFacts { open: true, .. } => Step::Serve(false),
+            _ => Step::Wait,
+        };
+    }
+    if engine.receiver.is_running() && !report::follows(topology, facts, engine, link) {
+        return Step::StopReceiver;
+    }
+    if matches!(engine.applier, Applier::Stopped | Applier::Failed(_)) {
+        return Step::StartApplier;
+    }
+    let Some(comparison) = facts.done.compared.as_ref().filter(|it| it.term == topology.term && it.link == link) else {
+        return Step::Compare(link);
+    };
+    match engine.receiver {
+        // A comparison holds for one start of the receiver: the primary may have changed while it was stopped.
+        _ if !engine.receiver.is_running() && facts.done.followed => Step::Compare(link),
+        _ if !engine.receiver.is_running() => Step::Follow(link),
+        Receiver::Streaming(_) if engine.applied.contains(&comparison.upstream) => {
+            let drained = facts.closed_for.is_none_or(|closed| closed >= DNS_DRAIN);
+            if !engine.open && drained {
+                Step::Serve(true)
+            } else if facts.old_data && engine.applied.contains(&topology.promised.floor) {
+                Step::DiscardOldData
+            } else {
+                Step::Wait
+            }
+        }
+        _ => Step::Wait,
+    }
+}
+
+fn lead(topology: &Topology, facts: &Facts, engine: &EngineFacts) -> Step {
+    let enforced = &topology.enforced;
+    let marked = facts.done.mark.as_ref().is_some_and(|mark| mark.since == enforced.since);
+    if !engine.log.contains(&topology.promised.floor) {
+        return if engine.writes == Writes::None { Step::Wait } else { Step::Kill };
+    }
+    if engine.receiver.is_running() {
+        return Step::StopReceiver;
+    }
+    // Voters are let in first, so that they connect while the rest is done.
+    if facts.done.admitted != Some(enforced.since) || (engine.writes == Writes::None && !topology.closing()) {
+        return Step::Admit;
+    }
+    if engine.applier != Applier::None {
+        return match engine.applier {
+            _ if engine.applied.contains(&engine.log) => Step::Detach,
+            Applier::Running => Step::Wait,
+            _ => Step::StartApplier,
+        };
+    }
+    if !marked || engine.acks != enforced.quorum.acks {
+        return Step::Enforce;
+    }
+    if topology.closing() {
+        return if engine.writes != Writes::None || engine.open { Step::Close } else { Step::Wait };
+    }
+
+    // An acknowledged heartbeat shows that commits wait, and that enough voters follow this member and hold its log.
+    let is_open = engine.writes == Writes::Tenants && engine.open;
+    let streaming = engine.streaming.iter().filter(|&&voter| enforced.quorum.has(voter)).count();
+    match facts.beat {
+        _ if !is_open && facts.done.confirmed == Some(topology.term) => Step::Open,
+        Beat::Idle { since } if is_open && since >= HEARTBEAT_INTERVAL => Step::Beat,
+        Beat::Idle { .. } if !is_open && streaming >= enforced.quorum.acks.into() => Step::Beat,
+        _ if is_open && facts.old_data => Step::DiscardOldData,
+        Beat::Idle { .. } | Beat::Waiting => Step::Wait,
+    }
+}

@@ -1,0 +1,117 @@
+//! Chooses hosts for new members.
+
+use davit_model::{Label, Resources, api::Host};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct NoRoom {
+    /// The part of the request that is most likely to blame.
+    pub field: &'static str,
+    pub reason: String,
+}
+
+fn has_room(host: &Host, needed: Resources) -> bool {
+    host.capacity.memory_mb.saturating_sub(host.used.memory_mb) >= needed.memory_mb
+        && host.capacity.disk_gb.saturating_sub(host.used.disk_gb) >= needed.disk_gb
+}
+
+/// One host a member, spread evenly over the zones, the emptiest hosts first.
+///
+/// Refuses to put two members in one zone while another zone of the pool would have none: the tenant would believe
+/// the cluster safe from the loss of a zone, and it would not be.
+pub fn place<'a>(hosts: &'a [Host], pool: &Label, size: usize, needed: Resources) -> Result<Vec<&'a Host>, NoRoom> {
+    let in_pool: Vec<&Host> = hosts.iter().filter(|host| host.pool == *pool && host.address.is_some()).collect();
+    let mut free: Vec<&Host> = in_pool.iter().copied().filter(|host| host.online && has_room(host, needed)).collect();
+    let Resources { memory_mb, disk_gb } = needed;
+    if free.len() < size {
+        let offline = in_pool.iter().filter(|host| !host.online).count();
+        let field = match in_pool.len() {
+            0 => "pool",
+            count if count - offline < size => "size",
+            _ if in_pool.iter().filter(|host| has_room(host, Resources { disk_gb: 0, ..needed })).count() < size => {
+                "memory_mb"
+            }
+            _ => "disk_gb",
+        };
+        return Err(NoRoom {
+            field,
+            reason: format!(
+                "each of {size} members needs a host of its own with {memory_mb} MB of memory and {disk_gb} GB of disk \
+             free; pool {pool} has {} hosts, of which {offline} are offline and {} are too full; \
+             ask for less or add hosts",
+                in_pool.len(),
+                in_pool.len() - offline - free.len(),
+            ),
+        });
+    }
+
+    let mut chosen: Vec<&Host> = Vec::new();
+    let in_zone = |chosen: &[&Host], zone: &Label| chosen.iter().filter(|host| host.zone == *zone).count();
+    for _ in 0..size {
+        let fullness =
+            |host: &Host| u64::from(host.used.memory_mb) * 10_000 / u64::from(host.capacity.memory_mb.max(1));
+        let best =
+            (0..free.len()).min_by_key(|&at| (in_zone(&chosen, &free[at].zone), fullness(free[at]), &free[at].name));
+        chosen.extend(best.map(|at| free.swap_remove(at)));
+    }
+
+    let doubled = chosen.iter().any(|host| in_zone(&chosen, &host.zone) > 1);
+    let zones_used = chosen.iter().map(|host| &host.zone).collect::<std::collections::BTreeSet<_>>().len();
+    match in_pool.iter().find(|host| in_zone(&chosen, &host.zone) == 0) {
+        Some(left_out) if doubled && zones_used < 3 => Err(NoRoom {
+            field: "size",
+            reason: format!(
+                "zone {} of pool {pool} has no online host with {memory_mb} MB of memory and {disk_gb} GB of disk free, \
+             and without it members would share a zone; ask for less or add hosts there",
+                left_out.zone
+            ),
+        }),
+        _ => Ok(chosen),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SMALL: Resources = Resources { memory_mb: 512, disk_gb: 10 };
+
+    fn host(name: &str, zone: &str, used_mb: u32) -> Host {
+        Host {
+            name: name.parse().unwrap(),
+            zone: zone.parse().unwrap(),
+            pool: "default".parse().unwrap(),
+            address: Some([127, 0, 0, 1].into()),
+            online: true,
+            capacity: Resources { memory_mb: 2048, disk_gb: 100 },
+            used: Resources { memory_mb: used_mb, disk_gb: 0 },
+            members: 0,
+        }
+    }
+
+    fn placed(hosts: &[Host], size: usize) -> Result<Vec<&str>, String> {
+        let chosen = place(hosts, &"default".parse().unwrap(), size, SMALL).map_err(|refusal| refusal.reason)?;
+        Ok(chosen.iter().map(|host| host.name.as_str()).collect())
+    }
+
+    #[test]
+    fn spreads_over_zones_before_filling_empty_hosts() {
+        let hosts = [host("h1", "a", 512), host("h2", "a", 0), host("h3", "b", 1024), host("h4", "c", 1536)];
+        assert_eq!(placed(&hosts, 3).unwrap(), ["h2", "h3", "h4"]);
+        assert_eq!(placed(&hosts, 4).unwrap(), ["h2", "h3", "h4", "h1"]);
+    }
+
+    #[test]
+    fn says_why_nothing_fits() {
+        let mut hosts = [host("h1", "a", 0), host("h2", "b", 2000), host("h3", "c", 0), host("h4", "c", 0)];
+        hosts[0].online = false;
+        hosts[3].pool = "gpu".parse().unwrap();
+        assert!(placed(&hosts, 2).unwrap_err().contains("has 3 hosts, of which 1 are offline and 1 are too full"));
+    }
+
+    #[test]
+    fn does_not_quietly_give_up_a_zone() {
+        let hosts = [host("h1", "a", 0), host("h2", "a", 0), host("h3", "b", 0), host("h4", "c", 2048)];
+        assert!(placed(&hosts, 3).unwrap_err().starts_with("zone c "));
+        assert_eq!(placed(&hosts[..3], 3).unwrap(), ["h1", "h3", "h2"]);
+    }
+}

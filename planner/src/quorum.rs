@@ -1,0 +1,135 @@
+//! Chooses voters and `acks`, and changes them so that the record never promises more than the engines enforce.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use davit_model::{BootId, Durability, Enforced, Label, MemberId, Quorum, Report, State, Topology};
+
+use crate::{
+    Decision, View, election,
+    failover::BLOCKED,
+    view::{listed, replicas},
+};
+
+/// A replica further behind than this would hold up commits, and a failover to it.
+const JOIN_LAG: Duration = Duration::from_secs(3);
+
+pub type Voters = BTreeMap<MemberId, BootId>;
+
+/// Voters outside the primary's zone survive its loss. Those inside are used only when there are no others.
+pub fn choose_voters(topology: &Topology, primary: MemberId, mut fit: Voters) -> Voters {
+    let outside = |member: &MemberId| topology.members[member].zone != topology.members[&primary].zone;
+    if fit.keys().any(outside) {
+        fit.retain(|member, _| outside(member));
+    }
+    fit
+}
+
+/// As many as half of the voters, so that an election can do without some, but few enough to outlast any one zone.
+pub fn acks_for(topology: &Topology, voters: impl Iterator<Item = MemberId>) -> u8 {
+    let mut zones: BTreeMap<&Label, u8> = BTreeMap::new();
+    for voter in voters {
+        *zones.entry(&topology.members[&voter].zone).or_default() += 1;
+    }
+    let count: u8 = zones.values().sum();
+    match zones.values().max() {
+        Some(largest) => (count / 2).min(count - largest).max(1),
+        None => u8::from(topology.policy.durability == Durability::Strict),
+    }
+}
+
+pub fn decide(topology: &Topology, view: &View, primary: MemberId) -> Option<Decision> {
+    // Lowering `acks` behind a dead primary would take away the proof that its failover needs.
+    let leader = view.running(topology, primary).filter(|report| report.term == topology.term)?;
+    if topology.closing() || view.unheard(primary) >= topology.policy.failure_timeout.0 / 2 {
+        return None;
+    }
+    renew_promise(topology, view, leader).or_else(|| {
+        let wanted = wanted(topology, view, primary, leader);
+        (wanted != topology.enforced.quorum).then(|| enforce(topology, wanted))
+    })
+}
+
+fn wanted(topology: &Topology, view: &View, primary: MemberId, leader: &Report) -> Quorum {
+    let enforced = &topology.enforced.quorum;
+    let timeout = topology.policy.failure_timeout.0;
+    let unfit = |member: MemberId| {
+        topology.members[&member].reclone.is_some()
+            || matches!(view.state(topology, member), Some(State::Broken { .. } | State::Absent))
+    };
+
+    let mut fit = Voters::new();
+    for member in replicas(topology, primary).filter(|&member| !unfit(member)) {
+        let following = view.following(topology, member);
+        match (enforced.voters.get(&member), following) {
+            (Some(_), Some(report)) => fit.insert(member, report.boot),
+            (Some(&boot), None) if view.unfed(member) < timeout => fit.insert(member, boot),
+            (None, Some(report)) if view.lag(primary, member).is_some_and(|lag| lag <= JOIN_LAG) => {
+                fit.insert(member, report.boot)
+            }
+            _ => None,
+        };
+    }
+    if fit.is_empty() && enforced.acks > 0 && !must_go_alone(topology, view, leader) {
+        fit = enforced.voters.clone();
+        fit.retain(|&member, _| !unfit(member));
+    }
+    let voters = choose_voters(topology, primary, fit);
+
+    // Wait for more acknowledgements only from voters that already send them, so that no commit waits for a newcomer.
+    let sending = voters.keys().copied().filter(|voter| leader.streaming.contains(voter) && enforced.has(*voter));
+    let acks = acks_for(topology, sending).max(enforced.acks.min(acks_for(topology, voters.keys().copied())));
+    Quorum { voters, acks }
+}
+
+/// Whether to give up the last voters. Not while commits still pass, since then only their agents are away; and not
+/// when the voters are well and merely cut off from the primary, since then it is the primary that has to go.
+fn must_go_alone(topology: &Topology, view: &View, leader: &Report) -> bool {
+    let timeout = topology.policy.failure_timeout.0;
+    let blocked = leader.commit_waiting >= if leader.state == State::Leading { BLOCKED } else { timeout };
+    let cut_off = |&voter: &MemberId| view.running(topology, voter).is_some_and(|it| it.primary_silent >= timeout / 2);
+    let stranded = topology.promised.quorum.voters.keys().all(cut_off) && election::outlook(topology, view).is_ok();
+    blocked && !stranded
+}
+
+/// The promise takes the weaker of old and new at once: a voter is in it before it may acknowledge, and stays in it
+/// until [`renew_promise`] has seen it shut out.
+fn enforce(topology: &Topology, quorum: Quorum) -> Decision {
+    let reason = format!("commits are to wait for {} of: {}", quorum.acks, listed(quorum.voters.keys().copied()));
+    Decision::new(topology, "enforce", reason, |next| {
+        let promised = &mut next.promised.quorum;
+        for (&voter, &boot) in &quorum.voters {
+            promised.voters.entry(voter).or_insert(boot);
+        }
+        promised.acks = promised.acks.min(quorum.acks);
+        next.enforced = Enforced { quorum, since: next.generation };
+    })
+}
+
+/// Writes after the primary's mark were acknowledged under the enforced quorum. Those up to it become the floor.
+fn renew_promise(topology: &Topology, view: &View, leader: &Report) -> Option<Decision> {
+    let Enforced { quorum, since } = &topology.enforced;
+    let promised = &topology.promised.quorum;
+    let mark = leader.mark.as_ref().filter(|mark| mark.since == *since && quorum != promised)?;
+    let holding: BTreeSet<MemberId> = (quorum.voters.iter())
+        .filter(|&(&voter, &boot)| {
+            view.following(topology, voter).is_some_and(|it| it.boot == boot && it.log.contains(&mark.position))
+        })
+        .map(|(&voter, _)| voter)
+        .collect();
+    let mut rebooted = quorum.voters.iter().filter(|&(voter, boot)| promised.voters.get(voter) != Some(boot));
+    // A strict cluster may have fewer voters than `acks`. Its floor is then safe on the holder and those that it has.
+    let enough = holding.len() >= quorum.voters.len().min(quorum.acks.into());
+    (enough && rebooted.all(|(voter, _)| holding.contains(voter))).then(|| {
+        let reason = format!("{} of these hold every write: {}", quorum.acks, listed(quorum.voters.keys().copied()));
+        Decision::new(topology, "promise", reason, |next| {
+            next.promised.quorum = quorum.clone();
+            // Only the holder counts with no `acks`, and a mark that no replica confirmed may run ahead of its disk.
+            if quorum.acks > 0 {
+                next.promised.floor = mark.position.clone();
+            }
+        })
+    })
+}

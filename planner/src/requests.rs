@@ -1,0 +1,111 @@
+//! What operations ask of a record. Each may be asked twice, and returns None when there is nothing left to change.
+
+use std::collections::BTreeMap;
+
+use davit_model::{
+    ClusterFacts, Enforced, Format, Generation, HostName, Label, Member, MemberId, Millis, OperationId, Policy,
+    Position, Promise, Quorum, Reclone, RequestId, Switchover, SwitchoverStage, Term, Topology, api,
+};
+
+use crate::{Decision, View, quorum, view::replicas};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// Asking again later may succeed.
+    #[error("{0}")]
+    NotNow(String),
+    #[error("{0}")]
+    Never(String),
+}
+
+pub type Answer = Result<Option<Decision>, Refusal>;
+
+/// A new cluster's record. Its first member leads alone, and the others become voters as they would after an outage.
+pub fn found(cluster: ClusterFacts, policy: Policy, members: BTreeMap<MemberId, Member>, now: Millis) -> Topology {
+    let first = members.keys().next().copied().unwrap_or(MemberId(1));
+    let generation = Generation::default().next();
+    let mut topology = Topology {
+        format: Format,
+        generation,
+        cluster,
+        policy,
+        founding: true,
+        term: Term::default().next(),
+        primary: Some(first),
+        since: now,
+        members,
+        enforced: Enforced { quorum: Quorum::default(), since: generation },
+        promised: Promise { holder: first, quorum: Quorum::default(), floor: Position::Start },
+        restart: None,
+        switchover: None,
+        failovers: Vec::new(),
+    };
+    topology.enforced.quorum.acks = quorum::acks_for(&topology, std::iter::empty());
+    topology
+}
+
+pub fn set_policy(topology: &Topology, policy: Policy) -> Answer {
+    let decide = || Decision::new(topology, "policy", "an operation changed it", |next| next.policy = policy);
+    Ok((topology.policy != policy).then(decide))
+}
+
+/// Whether `place`, as a user typed it, is the name of this member, of its host, and of its zone.
+pub fn readings(place: &HostName, member: MemberId, host: &HostName, zone: &Label) -> [bool; 3] {
+    [place.as_str() == member.to_string(), place == host, place.as_str() == zone.as_str()]
+}
+
+pub fn switchover(topology: &Topology, view: &View, request: RequestId, wish: &api::Switchover) -> Answer {
+    if topology.switchover.as_ref().is_some_and(|it| it.request == request) {
+        return Ok(None);
+    }
+    let Some(primary) = topology.primary.filter(|_| topology.switching().is_none()) else {
+        return Err(Refusal::NotNow("the primary is being changed already".into()));
+    };
+    let suits = |member: MemberId| {
+        let at = |place| {
+            readings(place, member, &topology.members[&member].host, &topology.members[&member].zone).contains(&true)
+        };
+        wish.to.as_ref().is_none_or(at) && !wish.from.as_ref().is_some_and(at)
+    };
+    if suits(primary) && (wish.to.is_some() || wish.from.is_some()) {
+        return Ok(None);
+    }
+    let Some(leader) = view.running(topology, primary) else {
+        return Err(Refusal::NotNow(format!("the primary, {primary}, does not answer")));
+    };
+    let to = replicas(topology, primary)
+        .filter(|&member| suits(member) && topology.members[&member].reclone.is_none())
+        .filter_map(|member| Some((member, view.following(topology, member)?)))
+        .min_by_key(|(member, report)| {
+            (view.lag(primary, *member).map(|lag| lag.as_secs() / 2), report.applied.lacks(&leader.applied))
+        })
+        .map(|(member, _)| member)
+        .ok_or_else(|| Refusal::NotNow(format!("no replica that may take over streams from {primary}")))?;
+    Ok(Some(Decision::new(topology, "switchover", format!("asked to move from {primary} to {to}"), |next| {
+        next.switchover = Some(Switchover { request, to, stage: SwitchoverStage::CatchingUp, since: view.now });
+    })))
+}
+
+/// Once the term has ended, the switchover can only go on.
+pub fn cancel_switchover(topology: &Topology, request: RequestId) -> Answer {
+    let stoppable = |it: &&Switchover| it.request == request && topology.primary.is_some();
+    Ok(topology.switching().filter(stoppable).map(|switchover| {
+        Decision::new(topology, "switchover-abandon", "cancelled", |next| {
+            next.switchover =
+                Some(Switchover { stage: SwitchoverStage::Failed("cancelled".into()), ..switchover.clone() });
+        })
+    }))
+}
+
+pub fn reclone(topology: &Topology, member: MemberId, operation: OperationId) -> Answer {
+    let record = topology.members.get(&member).ok_or_else(|| Refusal::Never(format!("there is no member {member}")))?;
+    if topology.promised.holder == member {
+        return Err(Refusal::Never(format!("{member} is the primary; switch over before recloning it")));
+    }
+    Ok(record.reclone.is_none().then(|| {
+        let reclone = Reclone { reason: "an operation asked for it".into(), operation: Some(operation), donor: None };
+        Decision::new(topology, "reclone", format!("asked to reclone {member}"), |next| {
+            next.members.entry(member).and_modify(|it| it.reclone = Some(reclone));
+        })
+    }))
+}

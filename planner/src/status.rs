@@ -1,0 +1,133 @@
+//! What users and DNS are told of a cluster.
+
+use davit_model::{
+    Format, MemberId, Names, State, Topology,
+    api::{self, Condition, FailoverReadiness, Health, MemberState, Role},
+};
+
+use crate::{
+    View, election, quorum,
+    view::{listed, replicas},
+};
+
+/// The primary, if it takes tenants' writes.
+pub fn open_primary(topology: &Topology, view: &View) -> Option<MemberId> {
+    let primary = topology.primary?;
+    let report = view.running(topology, primary)?;
+    (report.term == topology.term && report.state == State::Leading).then_some(primary)
+}
+
+/// False until a worker that has just started has heard from every agent, or has waited long enough for it.
+pub fn informed(topology: &Topology, view: &View) -> bool {
+    view.members.values().all(|seen| seen.report.is_some() || seen.age >= topology.policy.failure_timeout.0)
+}
+
+fn member_state(topology: &Topology, view: &View, member: MemberId) -> MemberState {
+    let Some(report) = view.recent(member) else {
+        return MemberState::Unreachable;
+    };
+    let following = view.following(topology, member).is_some();
+    match report.state {
+        State::Filling => MemberState::Copying,
+        State::Absent if topology.founding => MemberState::Copying,
+        State::Absent | State::Broken { .. } => MemberState::Broken,
+        State::Exited => MemberState::Stopped,
+        State::Starting => MemberState::Joining,
+        _ if view.running(topology, member).is_none() => MemberState::Unreachable,
+        State::Leading if open_primary(topology, view) == Some(member) => MemberState::Serving,
+        State::Following { serving: true, .. } if following => MemberState::Serving,
+        _ => MemberState::Joining,
+    }
+}
+
+/// Everything that keeps the cluster from full strength, in words.
+pub fn problems(topology: &Topology, view: &View) -> Vec<String> {
+    let mut problems = Vec::new();
+    for (&member, record) in &topology.members {
+        let state = member_state(topology, view, member);
+        let report = view.recent(member);
+        let cause = match (report.map(|report| &report.state), &record.reclone) {
+            (Some(State::Broken { reason }), _) => Some(reason),
+            (_, reclone) => report.and_then(|it| it.problem.as_ref()).or(reclone.as_ref().map(|it| &it.reason)),
+        };
+        if state != MemberState::Serving || record.reclone.is_some() {
+            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+            problems.push(format!("{member} on {} is {state}{cause}", record.host));
+        }
+    }
+
+    let enforced = &topology.enforced.quorum;
+    match topology.primary {
+        Some(primary) if view.running(topology, primary).is_some() => {
+            let all = replicas(topology, primary).map(|member| (member, Default::default())).collect();
+            let full = quorum::choose_voters(topology, primary, all);
+            let sending = |voter| view.recent(primary).is_some_and(|leader| leader.streaming.contains(voter));
+            if usize::from(enforced.acks) > enforced.voters.len() {
+                problems.push("writes wait for a replica, because durability is strict".into());
+            } else if enforced.acks == 0 && topology.members.len() > 1 {
+                problems.push(format!("new writes have only one copy, on {primary}"));
+            } else if !full.keys().eq(enforced.voters.keys()) || !full.keys().all(sending) {
+                problems.push(format!("not all of these acknowledge writes: {}", listed(full.into_keys())));
+            } else if *enforced != topology.promised.quorum
+                || enforced.acks != quorum::acks_for(topology, full.into_keys())
+            {
+                problems.push("the voters are changing".into());
+            }
+        }
+        _ => problems.push(match election::outlook(topology, view) {
+            Ok(()) => "a new primary is about to be elected".into(),
+            Err(reason) => format!("cannot elect a primary until one of these members returns: {reason}"),
+        }),
+    }
+    problems
+}
+
+pub fn condition(topology: &Topology, view: &View) -> Condition {
+    let problems = problems(topology, view);
+    // With the primary's agent away, replicas that stream from it are witness enough.
+    let streamed = topology.primary.is_some_and(|primary| {
+        view.recent(primary).is_none() && replicas(topology, primary).any(|it| view.following(topology, it).is_some())
+    });
+    let quorate = usize::from(topology.enforced.quorum.acks) <= topology.enforced.quorum.voters.len();
+    let health = match (open_primary(topology, view).is_some() || streamed) && quorate {
+        false => Health::Unavailable,
+        true if problems.is_empty() => Health::Healthy,
+        true => Health::Degraded,
+    };
+    let members = topology.members.iter().map(|(&name, member)| api::Member {
+        name,
+        host: member.host.clone(),
+        zone: member.zone.clone(),
+        address: member.address(),
+        dns_name: format!("{name}.{}", topology.cluster.domain),
+        role: if topology.primary == Some(name) { Role::Primary } else { Role::Replica },
+        state: member_state(topology, view, name),
+        voter: topology.enforced.quorum.has(name),
+    });
+    let reason = election::outlook(topology, view).err();
+    Condition {
+        health,
+        problems,
+        failover: FailoverReadiness { possible: reason.is_none(), reason },
+        term: topology.term.0,
+        members: members.collect(),
+    }
+}
+
+/// None while the last answer should stand: a resolver would remember "no such name" past the next primary's opening.
+pub fn names(topology: &Topology, view: &View) -> Option<Names> {
+    let primary = topology.primary?;
+    let serving = |&member: &MemberId| member_state(topology, view, member) == MemberState::Serving;
+    let ro: Vec<_> = replicas(topology, primary).filter(serving).map(|it| topology.members[&it].address()).collect();
+    let open = open_primary(topology, view).is_some() || (view.recent(primary).is_none() && !ro.is_empty());
+    let rw = topology.members[&primary].address();
+    open.then(|| Names {
+        format: Format,
+        domain: topology.cluster.domain.clone(),
+        engine: topology.cluster.engine,
+        port: topology.cluster.port,
+        rw,
+        ro: if ro.is_empty() { vec![rw] } else { ro },
+        members: topology.members.iter().map(|(&name, member)| (name, member.address())).collect(),
+    })
+}
