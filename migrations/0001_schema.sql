@@ -1,0 +1,138 @@
+CREATE TABLE projects (
+    name text PRIMARY KEY,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE tokens (
+    hash bytea PRIMARY KEY,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE hosts (
+    name text PRIMARY KEY,
+    zone text NOT NULL,
+    pool text NOT NULL,
+    -- IP:PORT; null until the agent enrols.
+    agent text UNIQUE,
+    memory_mb bigint NOT NULL DEFAULT 0,
+    disk_gb bigint NOT NULL DEFAULT 0,
+    -- The hash of the enrolment token, until it is used.
+    invitation bytea UNIQUE,
+    invitation_expires_at timestamptz,
+    -- Workers renew it while they hear the agent, and clear it when they stop.
+    seen_at timestamptz
+);
+
+CREATE TABLE clusters (
+    id uuid PRIMARY KEY,
+    project text NOT NULL REFERENCES projects,
+    name text NOT NULL,
+    -- A deleted cluster's row stays for the sake of its operations.
+    phase text NOT NULL CHECK (phase IN ('creating', 'running', 'deleting', 'deleted')),
+    -- The create or delete operation that `phase` waits for.
+    operation uuid NOT NULL,
+    spec jsonb NOT NULL,
+    -- Held until every instance is gone, which may be after the cluster is.
+    port integer UNIQUE,
+    -- Sealed under the master key.
+    secret bytea NOT NULL,
+    condition jsonb NOT NULL,
+    -- Rises with each change that a tenant makes; the API's ETag.
+    revision bigint NOT NULL DEFAULT 1,
+    -- The highest fencing token of any worker that has written here.
+    fence bigint NOT NULL DEFAULT 0,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE UNIQUE INDEX clusters_by_name ON clusters (project, name) WHERE phase <> 'deleted';
+
+CREATE TABLE members (
+    cluster uuid NOT NULL REFERENCES clusters,
+    number integer NOT NULL,
+    host text NOT NULL REFERENCES hosts,
+    memory_mb bigint NOT NULL,
+    disk_gb bigint NOT NULL,
+    PRIMARY KEY (cluster, number),
+    UNIQUE (host, cluster)
+);
+
+CREATE TABLE databases (
+    cluster uuid NOT NULL REFERENCES clusters,
+    name text NOT NULL,
+    deleting boolean NOT NULL DEFAULT false,
+    -- The latest operation on it, whose state gives its status.
+    operation uuid NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (cluster, name)
+);
+
+CREATE TABLE users (
+    cluster uuid NOT NULL REFERENCES clusters,
+    name text NOT NULL,
+    -- Sealed under the master key, and kept only until the cluster has it.
+    password bytea,
+    deleting boolean NOT NULL DEFAULT false,
+    operation uuid NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (cluster, name)
+);
+
+CREATE TABLE grants (
+    cluster uuid NOT NULL,
+    user_name text NOT NULL,
+    database text NOT NULL,
+    role text NOT NULL,
+    PRIMARY KEY (cluster, user_name, database),
+    FOREIGN KEY (cluster, user_name) REFERENCES users ON DELETE CASCADE,
+    FOREIGN KEY (cluster, database) REFERENCES databases ON DELETE CASCADE
+);
+CREATE INDEX grants_by_database ON grants (cluster, database);
+
+CREATE SEQUENCE task_turns;
+
+CREATE TABLE tasks (
+    id uuid PRIMARY KEY,
+    project text NOT NULL REFERENCES projects,
+    cluster uuid NOT NULL REFERENCES clusters,
+    job jsonb NOT NULL,
+    -- A cluster's tasks in one lane run one at a time, by turn.
+    lane text NOT NULL,
+    turn bigint NOT NULL DEFAULT nextval('task_turns'),
+    -- Made anew when the task is retried.
+    request uuid NOT NULL DEFAULT gen_random_uuid(),
+    state text NOT NULL DEFAULT 'queued' CHECK (state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')),
+    steps jsonb NOT NULL DEFAULT '[]',
+    error text,
+    attempts integer NOT NULL DEFAULT 0,
+    run_at timestamptz NOT NULL DEFAULT now(),
+    cancelling boolean NOT NULL DEFAULT false,
+    -- The fencing token of the worker that last claimed it.
+    fence bigint NOT NULL DEFAULT 0,
+    -- Names the event that a worker reports with this row, so that it is reported once.
+    event text,
+    idempotency_key text,
+    request_fingerprint bytea,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    finished_at timestamptz,
+    UNIQUE (project, idempotency_key),
+    UNIQUE (cluster, event)
+);
+CREATE INDEX tasks_unfinished ON tasks (cluster, lane, turn) WHERE state IN ('queued', 'running');
+CREATE INDEX tasks_by_project ON tasks (project, id);
+CREATE INDEX tasks_by_cluster ON tasks (cluster, id);
+
+-- The payload only spares listeners needless work: after a lost connection they look at everything again.
+CREATE FUNCTION announce_task() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_notify('davit', NEW.id::text);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OF state, run_at, cancelling ON tasks
+    FOR EACH ROW EXECUTE FUNCTION announce_task();
+
+CREATE FUNCTION announce_hosts() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_notify('davit', '');
+    RETURN NULL;
+END $$;
+CREATE TRIGGER announce AFTER DELETE OR UPDATE OF agent ON hosts
+    FOR EACH STATEMENT EXECUTE FUNCTION announce_hosts();

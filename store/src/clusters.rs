@@ -1,0 +1,226 @@
+//! Clusters and their members.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use chrono::{DateTime, Utc};
+use davit_model::{
+    ClusterFacts, ClusterId, Fence, HostName, Label, Member, MemberId, OperationId, Policy,
+    api::{Cluster, ClusterStatus, Condition, Endpoints},
+};
+use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
+use uuid::Uuid;
+
+use crate::{Conn, Error, Result, parse};
+
+/// What the tenant wants.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    pub facts: ClusterFacts,
+    pub size: u8,
+    pub pool: Label,
+    pub policy: Policy,
+}
+
+pub struct Stored {
+    pub cluster: Cluster,
+    pub spec: Spec,
+    pub revision: i64,
+}
+
+struct Row {
+    id: Uuid,
+    project: String,
+    name: String,
+    status: String,
+    spec: Json<Spec>,
+    condition: Json<Condition>,
+    revision: i64,
+    created_at: DateTime<Utc>,
+}
+
+impl TryFrom<Row> for Stored {
+    type Error = Error;
+
+    fn try_from(row: Row) -> Result<Self> {
+        let (Json(spec), Json(condition)) = (row.spec, row.condition);
+        let ClusterFacts { domain, port, .. } = &spec.facts;
+        let cluster = Cluster {
+            id: row.id.into(),
+            project: parse(&row.project)?,
+            name: parse(&row.name)?,
+            engine: spec.facts.engine,
+            version: spec.facts.version.clone(),
+            size: spec.size,
+            pool: spec.pool.clone(),
+            resources: spec.facts.resources,
+            policy: spec.policy,
+            status: parse::<ClusterStatus>(&row.status)?,
+            condition,
+            endpoints: Endpoints { rw: format!("rw.{domain}"), ro: format!("ro.{domain}"), port: *port },
+            created_at: row.created_at,
+        };
+        Ok(Self { cluster, spec, revision: row.revision })
+    }
+}
+
+/// A project's clusters by name from `from` on.
+pub async fn list(conn: &mut Conn, project: &Label, from: &str, limit: i64) -> Result<Vec<Stored>> {
+    let rows = sqlx::query_as!(
+        Row,
+        r#"SELECT c.id, c.project, c.name, c.revision, c.created_at,
+                  c.spec AS "spec: Json<Spec>", c.condition AS "condition: Json<Condition>",
+                  CASE WHEN c.phase = 'creating' AND t.state IN ('failed', 'cancelled') THEN 'failed' ELSE c.phase END
+                      AS "status!"
+           FROM clusters c LEFT JOIN tasks t ON t.id = c.operation
+           WHERE c.project = $1 AND c.phase <> 'deleted' AND c.name >= $2 ORDER BY c.name LIMIT $3"#,
+        project.as_str(),
+        from,
+        limit,
+    );
+    rows.fetch_all(conn).await?.into_iter().map(Stored::try_from).collect()
+}
+
+pub async fn get(conn: &mut Conn, project: &Label, name: &Label) -> Result<Option<Stored>> {
+    Ok(list(conn, project, name.as_str(), 1).await?.pop().filter(|stored| stored.cluster.name == *name))
+}
+
+/// Reads the cluster for a change. Until the transaction ends, others that would change it wait.
+pub async fn lock(conn: &mut Conn, project: &Label, name: &Label) -> Result<Option<Stored>> {
+    sqlx::query!(
+        "SELECT id FROM clusters WHERE project = $1 AND name = $2 AND phase <> 'deleted' FOR NO KEY UPDATE",
+        project.as_str(),
+        name.as_str(),
+    )
+    .fetch_optional(&mut *conn)
+    .await?;
+    get(conn, project, name).await
+}
+
+/// The lowest port in `range` that no cluster has. Each cluster also takes the one after its own.
+pub async fn free_port(conn: &mut Conn, range: &RangeInclusive<u16>) -> Result<Option<u16>> {
+    let port = sqlx::query_scalar!(
+        r#"SELECT candidate AS "port!" FROM generate_series($1::int, $2::int - 1, 2) candidate
+           WHERE NOT EXISTS (SELECT FROM clusters WHERE port BETWEEN candidate - 1 AND candidate + 1) LIMIT 1"#,
+        i32::from(*range.start()),
+        i32::from(*range.end()),
+    );
+    Ok(port.fetch_optional(conn).await?.map(|port| port as u16))
+}
+
+pub struct New<'a> {
+    pub project: &'a Label,
+    pub name: &'a Label,
+    pub spec: &'a Spec,
+    pub sealed_secret: &'a [u8],
+    /// Its members say where they are placed.
+    pub condition: &'a Condition,
+    pub operation: OperationId,
+}
+
+pub async fn insert(conn: &mut Conn, new: New<'_>) -> Result<()> {
+    let facts = &new.spec.facts;
+    sqlx::query!(
+        "INSERT INTO clusters (id, project, name, phase, operation, spec, port, secret, condition)
+         VALUES ($1, $2, $3, 'creating', $4, $5, $6, $7, $8)",
+        facts.id.0,
+        new.project.as_str(),
+        new.name.as_str(),
+        new.operation.0,
+        Json(new.spec) as _,
+        i32::from(facts.port),
+        new.sealed_secret,
+        Json(new.condition) as _,
+    )
+    .execute(&mut *conn)
+    .await?;
+    for member in &new.condition.members {
+        sqlx::query!(
+            "INSERT INTO members (cluster, number, host, memory_mb, disk_gb) VALUES ($1, $2, $3, $4, $5)",
+            facts.id.0,
+            i32::from(member.name.0),
+            member.host.as_str(),
+            i64::from(facts.resources.memory_mb),
+            i64::from(facts.resources.disk_gb),
+        )
+        .execute(&mut *conn)
+        .await?;
+    }
+    Ok(())
+}
+
+/// Stores a tenant's change, of the spec or of something in the cluster.
+pub async fn revise(conn: &mut Conn, spec: &Spec) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET spec = $2, revision = revision + 1 WHERE id = $1",
+        spec.facts.id.0,
+        Json(spec) as _
+    )
+    .execute(conn)
+    .await?;
+    Ok(())
+}
+
+pub async fn begin_deleting(conn: &mut Conn, id: ClusterId, operation: OperationId) -> Result<()> {
+    sqlx::query!("UPDATE clusters SET phase = 'deleting', operation = $2 WHERE id = $1", id.0, operation.0)
+        .execute(conn)
+        .await?;
+    Ok(())
+}
+
+/// Must begin each transaction of a worker on a cluster. Fails once a later owner has called it.
+pub async fn fence(conn: &mut Conn, id: ClusterId, fence: Fence) -> Result<()> {
+    let held = sqlx::query!("UPDATE clusters SET fence = $2 WHERE id = $1 AND fence <= $2", id.0, fence.0);
+    if held.execute(conn).await?.rows_affected() == 1 { Ok(()) } else { Err(Error::Fenced) }
+}
+
+/// The spec and the sealed secret.
+pub async fn spec(conn: &mut Conn, id: ClusterId) -> Result<(Spec, Vec<u8>)> {
+    let row = sqlx::query!(r#"SELECT spec AS "spec: Json<Spec>", secret FROM clusters WHERE id = $1"#, id.0);
+    let row = row.fetch_one(conn).await?;
+    Ok((row.spec.0, row.secret))
+}
+
+pub async fn members(conn: &mut Conn, id: ClusterId) -> Result<BTreeMap<MemberId, Member>> {
+    let rows = sqlx::query!(
+        r#"SELECT m.number, m.host, h.zone, h.agent AS "agent!" FROM members m JOIN hosts h ON h.name = m.host
+           WHERE m.cluster = $1"#,
+        id.0,
+    );
+    let rows = rows.fetch_all(conn).await?.into_iter();
+    rows.map(|row| {
+        Ok((MemberId(row.number as u16), Member::new(parse(&row.host)?, parse(&row.zone)?, parse(&row.agent)?)))
+    })
+    .collect()
+}
+
+pub async fn set_condition(conn: &mut Conn, id: ClusterId, condition: &Condition) -> Result<()> {
+    sqlx::query!("UPDATE clusters SET condition = $2 WHERE id = $1", id.0, Json(condition) as _).execute(conn).await?;
+    Ok(())
+}
+
+pub async fn set_running(conn: &mut Conn, id: ClusterId) -> Result<()> {
+    sqlx::query!("UPDATE clusters SET phase = 'running' WHERE id = $1 AND phase = 'creating'", id.0)
+        .execute(conn)
+        .await?;
+    Ok(())
+}
+
+/// Frees the name.
+pub async fn set_deleted(conn: &mut Conn, id: ClusterId) -> Result<()> {
+    sqlx::query!("UPDATE clusters SET phase = 'deleted', secret = '' WHERE id = $1", id.0).execute(&mut *conn).await?;
+    sqlx::query!("DELETE FROM users WHERE cluster = $1", id.0).execute(&mut *conn).await?;
+    sqlx::query!("DELETE FROM databases WHERE cluster = $1", id.0).execute(conn).await?;
+    Ok(())
+}
+
+/// Frees the room that an instance took.
+pub async fn remove_member(conn: &mut Conn, id: ClusterId, host: &HostName) -> Result<()> {
+    sqlx::query!("DELETE FROM members WHERE cluster = $1 AND host = $2", id.0, host.as_str()).execute(conn).await?;
+    Ok(())
+}
+
+pub async fn release_port(conn: &mut Conn, id: ClusterId) -> Result<()> {
+    sqlx::query!("UPDATE clusters SET port = NULL WHERE id = $1", id.0).execute(conn).await?;
+    Ok(())
+}

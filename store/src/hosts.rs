@@ -1,0 +1,132 @@
+//! Hosts: their enrolment, their capacity, and whether workers hear them.
+
+use std::{net::SocketAddr, time::Duration};
+
+use chrono::{DateTime, Utc};
+use davit_model::{HostName, Label, Resources, api::Host};
+
+use crate::{Conn, Result, parse};
+
+/// Workers call [`set_seen`] at least this often. A host unseen for three times as long is offline.
+pub const SIGHTING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Taken by whatever reads free capacity or ports and then uses them; released when the transaction ends.
+pub async fn lock_placement(conn: &mut Conn) -> Result<()> {
+    sqlx::query!("SELECT pg_advisory_xact_lock(hashtext('davit placement'))").execute(conn).await?;
+    Ok(())
+}
+
+/// Hosts by name from `from` on.
+pub async fn list(conn: &mut Conn, from: &str, limit: i64) -> Result<Vec<Host>> {
+    let rows = sqlx::query!(
+        r#"SELECT h.name, h.zone, h.pool, h.agent, h.memory_mb, h.disk_gb,
+                  coalesce(h.seen_at > now() - make_interval(secs => $3), false) AS "online!",
+                  coalesce(sum(m.memory_mb), 0)::bigint AS "used_memory_mb!",
+                  coalesce(sum(m.disk_gb), 0)::bigint AS "used_disk_gb!",
+                  count(m.host) AS "members!"
+           FROM hosts h LEFT JOIN members m ON m.host = h.name
+           WHERE h.name >= $1 GROUP BY h.name ORDER BY h.name LIMIT $2"#,
+        from,
+        limit,
+        SIGHTING_INTERVAL.as_secs_f64() * 3.0,
+    );
+    let hosts = rows.fetch_all(conn).await?.into_iter().map(|row| {
+        Ok(Host {
+            name: parse(&row.name)?,
+            zone: parse(&row.zone)?,
+            pool: parse(&row.pool)?,
+            address: row.agent.as_deref().map(parse::<SocketAddr>).transpose()?.map(|agent| agent.ip()),
+            online: row.online,
+            capacity: Resources { memory_mb: row.memory_mb as u32, disk_gb: row.disk_gb as u32 },
+            used: Resources { memory_mb: row.used_memory_mb as u32, disk_gb: row.used_disk_gb as u32 },
+            members: row.members as u32,
+        })
+    });
+    hosts.collect()
+}
+
+pub async fn get(conn: &mut Conn, name: &HostName) -> Result<Option<Host>> {
+    Ok(list(conn, name.as_str(), 1).await?.pop().filter(|host| host.name == *name))
+}
+
+/// Every enrolled host's agent.
+pub async fn agents(conn: &mut Conn) -> Result<Vec<(HostName, SocketAddr)>> {
+    let rows =
+        sqlx::query!(r#"SELECT name, agent AS "agent!" FROM hosts WHERE agent IS NOT NULL"#).fetch_all(conn).await?;
+    rows.iter().map(|row| Ok((parse(&row.name)?, parse(&row.agent)?))).collect()
+}
+
+/// False if the name is taken.
+pub async fn insert(conn: &mut Conn, name: &HostName, zone: &Label, pool: &Label) -> Result<bool> {
+    let inserted = sqlx::query!(
+        "INSERT INTO hosts (name, zone, pool) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        name.as_str(),
+        zone.as_str(),
+        pool.as_str(),
+    );
+    Ok(inserted.execute(conn).await?.rows_affected() == 1)
+}
+
+/// Replaces any earlier invitation. Returns when it expires, or None if there is no such host.
+pub async fn invite(conn: &mut Conn, name: &HostName, token_hash: &[u8]) -> Result<Option<DateTime<Utc>>> {
+    let expiry = sqlx::query_scalar!(
+        r#"UPDATE hosts SET invitation = $2, invitation_expires_at = now() + interval '1 day'
+           WHERE name = $1 RETURNING invitation_expires_at AS "expiry!""#,
+        name.as_str(),
+        token_hash,
+    );
+    Ok(expiry.fetch_optional(conn).await?)
+}
+
+/// Uses up an invitation, and returns its host.
+pub async fn redeem(conn: &mut Conn, token_hash: &[u8]) -> Result<Option<HostName>> {
+    let name = sqlx::query_scalar!(
+        "UPDATE hosts SET invitation = NULL, invitation_expires_at = NULL
+         WHERE invitation = $1 AND invitation_expires_at > now() RETURNING name",
+        token_hash,
+    );
+    name.fetch_optional(conn).await?.as_deref().map(parse).transpose()
+}
+
+pub async fn enrol(conn: &mut Conn, name: &HostName, agent: SocketAddr, capacity: Resources) -> Result<()> {
+    sqlx::query!(
+        "UPDATE hosts SET agent = $2, memory_mb = $3, disk_gb = $4 WHERE name = $1",
+        name.as_str(),
+        agent.to_string(),
+        i64::from(capacity.memory_mb),
+        i64::from(capacity.disk_gb),
+    )
+    .execute(conn)
+    .await?;
+    Ok(())
+}
+
+pub async fn set_seen(conn: &mut Conn, hosts: &[&HostName], seen: bool) -> Result<()> {
+    let names: Vec<String> = hosts.iter().map(ToString::to_string).collect();
+    sqlx::query!("UPDATE hosts SET seen_at = CASE WHEN $2 THEN now() END WHERE name = ANY($1)", &names, seen)
+        .execute(conn)
+        .await?;
+    Ok(())
+}
+
+/// Also forgets the instances that deleted clusters left there.
+pub async fn delete(conn: &mut Conn, name: &HostName) -> Result<()> {
+    sqlx::query!(
+        "DELETE FROM members m USING clusters c WHERE m.host = $1 AND c.id = m.cluster AND c.phase = 'deleted'",
+        name.as_str()
+    )
+    .execute(&mut *conn)
+    .await?;
+    sqlx::query!("DELETE FROM hosts WHERE name = $1", name.as_str()).execute(conn).await?;
+    Ok(())
+}
+
+/// The clusters with a member there, as `project/name`.
+pub async fn tenants(conn: &mut Conn, name: &HostName) -> Result<Vec<String>> {
+    let names = sqlx::query_scalar!(
+        r#"SELECT c.project || '/' || c.name AS "name!" FROM members m JOIN clusters c ON c.id = m.cluster
+           WHERE m.host = $1 AND c.phase <> 'deleted' ORDER BY 1"#,
+        name.as_str(),
+    );
+    Ok(names.fetch_all(conn).await?)
+}

@@ -1,0 +1,96 @@
+//! The metadata Postgres: what tenants want, and the queue of tasks that brings it about.
+//!
+//! Queries are functions of a connection, so that a caller can put a change and its task in one transaction.
+
+pub mod access;
+pub mod clusters;
+pub mod hosts;
+mod job;
+pub mod operations;
+pub mod projects;
+pub mod queue;
+
+use std::{str::FromStr, time::Duration};
+
+use davit_model::OperationId;
+pub use job::Job;
+use sqlx::{
+    PgPool, Postgres,
+    pool::PoolConnection,
+    postgres::{PgListener, PgPoolOptions},
+};
+use tokio::sync::broadcast;
+
+pub type Conn = sqlx::PgConnection;
+pub type Transaction = sqlx::Transaction<'static, Postgres>;
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the metadata Postgres failed: {0}")]
+    Postgres(#[from] sqlx::Error),
+    #[error("cannot migrate the metadata Postgres: {0}")]
+    Migration(#[from] sqlx::migrate::MigrateError),
+    #[error("the metadata Postgres holds a value that this Davit cannot read: {0}")]
+    Unreadable(String),
+    #[error("another worker has taken over the cluster")]
+    Fenced,
+}
+
+fn parse<T: FromStr<Err: ToString>>(text: &str) -> Result<T> {
+    text.parse().map_err(|cause: T::Err| Error::Unreadable(cause.to_string()))
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pool: PgPool,
+}
+
+impl Store {
+    /// Does not connect yet: a worker must start, and fail clusters over, while Postgres is down.
+    pub fn new(url: &str) -> Result<Self> {
+        let options = PgPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(5));
+        Ok(Self { pool: options.connect_lazy(url)? })
+    }
+
+    pub async fn migrate(&self) -> Result<()> {
+        Ok(sqlx::migrate!("../migrations").run(&self.pool).await?)
+    }
+
+    pub async fn connect(&self) -> Result<PoolConnection<Postgres>> {
+        Ok(self.pool.acquire().await?)
+    }
+
+    pub async fn begin(&self) -> Result<Transaction> {
+        Ok(self.pool.begin().await?)
+    }
+
+    /// Announces each task that changes, or None when hosts changed or announcements may have been missed.
+    pub fn announcements(&self) -> broadcast::Sender<Option<OperationId>> {
+        let sender = broadcast::Sender::new(1024);
+        let (pool, announce) = (self.pool.clone(), sender.clone());
+        tokio::spawn(async move {
+            loop {
+                if let Err(error) = listen(&pool, &announce).await {
+                    tracing::warn!("{error}");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            }
+        });
+        sender
+    }
+}
+
+pub async fn commit(transaction: Transaction) -> Result<()> {
+    Ok(transaction.commit().await?)
+}
+
+async fn listen(pool: &PgPool, announce: &broadcast::Sender<Option<OperationId>>) -> Result<()> {
+    let mut listener = PgListener::connect_with(pool).await?;
+    listener.listen("davit").await?;
+    announce.send(None).ok();
+    while let Some(notification) = listener.try_recv().await? {
+        announce.send(notification.payload().parse().ok()).ok();
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! The durable task queue, as workers use it.
+//!
+//! Only a cluster's owner runs its tasks. A claim stamps the row with the owner's fencing token and every later write
+//! must show it, so a new owner simply claims a running task again.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use davit_model::{
+    ClusterId, Fence, OperationId, RequestId,
+    api::{OperationState, Step},
+};
+use sqlx::types::Json;
+
+use crate::{Conn, Error, Job, Result};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+/// The caller holds the cluster's row lock, so turns are taken in the order of commits.
+pub async fn enqueue(conn: &mut Conn, id: OperationId, cluster: ClusterId, job: &Job) -> Result<()> {
+    insert(conn, id, cluster, job, None).await.map(drop)
+}
+
+/// Enqueues the task that follows an event of the planner's, unless an earlier call has.
+pub async fn enqueue_once(conn: &mut Conn, cluster: ClusterId, job: &Job, event: &str) -> Result<Option<OperationId>> {
+    let id = OperationId::random();
+    Ok(insert(conn, id, cluster, job, Some(event)).await?.then_some(id))
+}
+
+async fn insert(conn: &mut Conn, id: OperationId, cluster: ClusterId, job: &Job, event: Option<&str>) -> Result<bool> {
+    let inserted = sqlx::query!(
+        "INSERT INTO tasks (id, project, cluster, job, lane, event)
+         SELECT $1, project, id, $3, $4, $5 FROM clusters WHERE id = $2 ON CONFLICT (cluster, event) DO NOTHING",
+        id.0,
+        cluster.0,
+        Json(job) as _,
+        job.lane(),
+        event,
+    );
+    Ok(inserted.execute(conn).await?.rows_affected() == 1)
+}
+
+/// Writes the row for something that is over already, unless an earlier call has.
+pub async fn record_once(conn: &mut Conn, cluster: ClusterId, job: &Job, event: &str, steps: &[Step]) -> Result<()> {
+    let Some(id) = enqueue_once(conn, cluster, job, event).await? else {
+        return Ok(());
+    };
+    let began: Option<DateTime<Utc>> = steps.first().map(|step| step.started_at);
+    sqlx::query!(
+        "UPDATE tasks SET state = 'succeeded', steps = $2, attempts = 1, created_at = coalesce($3, now()),
+                finished_at = coalesce($4, now())
+         WHERE id = $1",
+        id.0,
+        Json(steps) as _,
+        began,
+        steps.last().and_then(|step| step.finished_at),
+    )
+    .execute(conn)
+    .await?;
+    Ok(())
+}
+
+/// A task whose turn it is.
+#[derive(Clone)]
+pub struct Next {
+    pub id: OperationId,
+    pub cluster: ClusterId,
+    pub cancelling: bool,
+    /// What is left of its backoff.
+    pub due_in: Duration,
+}
+
+/// The first unfinished task of each lane. Until a cluster has been created, only its topology lane moves.
+pub async fn next(conn: &mut Conn) -> Result<Vec<Next>> {
+    let rows = sqlx::query!(
+        r#"SELECT DISTINCT ON (t.cluster, t.lane) t.id, t.cluster, t.cancelling,
+                  greatest(extract(epoch FROM t.run_at - now()), 0)::float8 AS "due_in!"
+           FROM tasks t JOIN clusters c ON c.id = t.cluster
+           WHERE t.state IN ('queued', 'running') AND (t.lane = 'topology' OR c.phase <> 'creating')
+           ORDER BY t.cluster, t.lane, t.turn"#
+    );
+    let tasks = rows.fetch_all(conn).await?.into_iter().map(|row| Next {
+        id: row.id.into(),
+        cluster: row.cluster.into(),
+        cancelling: row.cancelling,
+        due_in: Duration::from_secs_f64(row.due_in),
+    });
+    Ok(tasks.collect())
+}
+
+pub struct Claimed {
+    pub id: OperationId,
+    pub fence: Fence,
+    pub request: RequestId,
+    pub job: Job,
+    /// What earlier attempts have done.
+    pub steps: Vec<Step>,
+    /// Counting this one.
+    pub attempts: u32,
+    pub cancelling: bool,
+}
+
+pub async fn claim(conn: &mut Conn, id: OperationId, fence: Fence) -> Result<Option<Claimed>> {
+    let row = sqlx::query!(
+        r#"UPDATE tasks SET state = 'running', fence = $2, attempts = attempts + 1
+           WHERE id = (SELECT id FROM tasks
+                       WHERE id = $1 AND state IN ('queued', 'running') AND run_at <= now() AND fence <= $2
+                       FOR UPDATE SKIP LOCKED)
+           RETURNING job AS "job: Json<Job>", steps AS "steps: Json<Vec<Step>>", request, attempts, cancelling"#,
+        id.0,
+        fence.0,
+    );
+    Ok(row.fetch_optional(conn).await?.map(|row| Claimed {
+        id,
+        fence,
+        request: row.request.into(),
+        job: row.job.0,
+        steps: row.steps.0,
+        attempts: row.attempts.unsigned_abs(),
+        cancelling: row.cancelling,
+    }))
+}
+
+/// Doubles with each attempt up to a cap; the upper half is random, so that tasks that failed together spread out.
+fn backoff(attempts: u32) -> Duration {
+    let longest = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(attempts.saturating_sub(1))).min(LONGEST_BACKOFF);
+    longest.mul_f64(rand::random_range(0.5..=1.0))
+}
+
+impl Claimed {
+    pub async fn checkpoint(&self, conn: &mut Conn) -> Result<()> {
+        let saved = sqlx::query!(
+            "UPDATE tasks SET steps = $3 WHERE id = $1 AND fence = $2 AND state = 'running'",
+            self.id.0,
+            self.fence.0,
+            Json(&self.steps) as _,
+        );
+        still_ours(saved.execute(conn).await?.rows_affected())
+    }
+
+    pub async fn back_off(&self, conn: &mut Conn, error: &str) -> Result<()> {
+        let saved = sqlx::query!(
+            "UPDATE tasks SET error = $3, run_at = now() + make_interval(secs => CASE WHEN cancelling THEN 0 ELSE $4::float8 END)
+             WHERE id = $1 AND fence = $2 AND state = 'running'",
+            self.id.0,
+            self.fence.0,
+            error,
+            backoff(self.attempts).as_secs_f64(),
+        );
+        still_ours(saved.execute(conn).await?.rows_affected())
+    }
+
+    pub async fn finish(&self, conn: &mut Conn, state: OperationState, error: Option<&str>) -> Result<()> {
+        let saved = sqlx::query!(
+            "UPDATE tasks SET state = $3, error = $4, finished_at = now() WHERE id = $1 AND fence = $2 AND state = 'running'",
+            self.id.0,
+            self.fence.0,
+            state.as_str(),
+            error,
+        );
+        still_ours(saved.execute(conn).await?.rows_affected())
+    }
+}
+
+fn still_ours(rows: u64) -> Result<()> {
+    if rows == 1 { Ok(()) } else { Err(Error::Fenced) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_doubles_up_to_its_cap() {
+        for (attempts, longest) in [(1, 250), (2, 500), (5, 4000), (8, 30_000), (u32::MAX, 30_000)] {
+            let millis = backoff(attempts).as_millis();
+            assert!((longest / 2..=longest).contains(&millis), "attempt {attempts} waits {millis} ms");
+        }
+    }
+}
