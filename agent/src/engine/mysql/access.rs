@@ -1,0 +1,117 @@
+//! Tenants' databases, users and grants. These statements replicate like any other write.
+
+use anyhow::Result;
+use davit_model::{Grant, GrantRole, Secret, UserName, agent::Change};
+use mysql_async::{Conn, prelude::Queryable};
+
+use super::{
+    Mysql,
+    accounts::Account,
+    sql::{account, identifier, literal},
+};
+use crate::engine::Rejected;
+
+/// Each role has those of the lesser roles, which come first.
+pub const ALL_PRIVILEGES: [&str; 18] = [
+    "SELECT",
+    "SHOW VIEW",
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+    "EXECUTE",
+    "LOCK TABLES",
+    "CREATE TEMPORARY TABLES",
+    "CREATE",
+    "ALTER",
+    "DROP",
+    "INDEX",
+    "REFERENCES",
+    "CREATE VIEW",
+    "CREATE ROUTINE",
+    "ALTER ROUTINE",
+    "TRIGGER",
+    "EVENT",
+];
+
+/// What the role has, and what it has not.
+fn privileges(role: GrantRole) -> (&'static [&'static str], &'static [&'static str]) {
+    ALL_PRIVILEGES.split_at(match role {
+        GrantRole::Read => 2,
+        GrantRole::Write => 8,
+        GrantRole::Owner => ALL_PRIVILEGES.len(),
+    })
+}
+
+pub async fn change(mysql: &Mysql, change: &Change) -> Result<()> {
+    let mut conn = mysql.connect(mysql.admin, Account::Access).await?;
+    conn.query_drop("SET sql_mode = '', lock_wait_timeout = 5").await?;
+    let outcome = match change {
+        Change::EnsureDatabase(name) => {
+            conn.query_drop(format!("CREATE DATABASE IF NOT EXISTS {}", identifier(name.as_str()))).await
+        }
+        Change::DropDatabase(name) => drop_database(&mut conn, name.as_str()).await,
+        Change::EnsureUser { name, password, grants } => ensure_user(&mut conn, name, password.as_ref(), grants).await,
+        Change::DropUser(name) => conn.query_drop(format!("DROP USER IF EXISTS {}", account(name.as_str()))).await,
+    };
+    match outcome {
+        // A foreign key from another database, or a name that the server cannot take.
+        Err(mysql_async::Error::Server(error)) if [3730, 1102, 1059].contains(&error.code) => {
+            Err(Rejected(error.message).into())
+        }
+        Err(error) => Err(error.into()),
+        Ok(()) => match change {
+            Change::DropUser(name) => end_sessions(mysql, name).await,
+            _ => Ok(()),
+        },
+    }
+}
+
+/// Grants outlive their database, and would open a later one of the same name.
+async fn drop_database(conn: &mut Conn, name: &str) -> mysql_async::Result<()> {
+    conn.query_drop(format!("DROP DATABASE IF EXISTS {}", identifier(name))).await?;
+    let users: Vec<String> =
+        conn.query(format!("SELECT user FROM mysql.db WHERE db = {} AND host = '%'", literal(name))).await?;
+    for user in users {
+        conn.query_drop(format!("REVOKE ALL ON {}.* FROM {}", identifier(name), account(&user))).await?;
+    }
+    Ok(())
+}
+
+/// Grants before it revokes, so that the user never lacks a privilege that it keeps.
+async fn ensure_user(
+    conn: &mut Conn,
+    name: &UserName,
+    password: Option<&Secret>,
+    grants: &[Grant],
+) -> mysql_async::Result<()> {
+    let user = account(name.as_str());
+    if let Some(password) = password.map(|password| literal(password.expose())) {
+        conn.query_drop(format!("CREATE USER IF NOT EXISTS {user} IDENTIFIED BY {password}")).await?;
+        conn.query_drop(format!("ALTER USER {user} IDENTIFIED BY {password}")).await?;
+    }
+    let held: Vec<String> =
+        conn.query(format!("SELECT db FROM mysql.db WHERE user = {}", literal(name.as_str()))).await?;
+    for Grant { database, role } in grants {
+        let ((has, has_not), on) = (privileges(*role), identifier(database.as_str()));
+        conn.query_drop(format!("GRANT {} ON {on}.* TO {user}", has.join(", "))).await?;
+        if !has_not.is_empty() && held.iter().any(|held| held == database.as_str()) {
+            conn.query_drop(format!("REVOKE {} ON {on}.* FROM {user}", has_not.join(", "))).await?;
+        }
+    }
+    for database in held.iter().filter(|held| !grants.iter().any(|grant| grant.database.as_str() == *held)) {
+        conn.query_drop(format!("REVOKE ALL ON {}.* FROM {user}", identifier(database))).await?;
+    }
+    Ok(())
+}
+
+/// A dropped user's sessions would otherwise go on as before.
+async fn end_sessions(mysql: &Mysql, name: &UserName) -> Result<()> {
+    let mut conn = mysql.administer().await?;
+    let sessions =
+        format!("SELECT id FROM performance_schema.processlist WHERE user = BINARY {}", literal(name.as_str()));
+    for id in conn.query::<u64, _>(sessions).await? {
+        // It fails if the session has just ended.
+        conn.query_drop(format!("KILL {id}")).await.ok();
+    }
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! Makes data directories: empty ones from a template, and copies with the clone plugin.
+
+use std::{
+    ffi::OsStr,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use davit_model::{MemberId, Topology};
+use mysql_async::{Conn, OptsBuilder};
+use tokio::{fs, process::Command, sync::Mutex};
+
+use super::{Mysql, accounts::Account, admin_address, connection::batch, launch, sql::literal};
+use crate::{
+    instance::files::{self, remove_tree},
+    process::{self, Process},
+};
+
+pub struct Installation {
+    home: PathBuf,
+    /// An initialised data directory. Copying it is ten times as fast as making another.
+    template: PathBuf,
+    making_template: Mutex<()>,
+}
+
+impl Installation {
+    pub fn new(home: &Path, agent_dir: &Path) -> Self {
+        Self { home: home.to_owned(), template: agent_dir.join("templates/mysql-8.4"), making_template: Mutex::new(()) }
+    }
+
+    /// `defaults` says which option file to read, and has to come first.
+    pub fn mysqld(&self, defaults: &OsStr) -> Command {
+        let mut command = Command::new(self.home.join("bin/mysqld"));
+        command.arg(defaults).env_clear();
+        if rustix::process::geteuid().is_root() {
+            command.arg("--user=root");
+        }
+        command
+    }
+
+    async fn template(&self) -> Result<&Path> {
+        let _alone = self.making_template.lock().await;
+        if !self.template.exists() {
+            let draft = self.template.with_file_name("draft");
+            process::kill_engines(&draft).await?;
+            remove_tree(&draft).await?;
+            davit_keys::create_private_dir(&draft)?;
+            let mut command = self.mysqld(OsStr::new("--no-defaults"));
+            command.arg(process::data_argument(&draft)).kill_on_drop(true);
+            command.args([
+                "--initialize-insecure",
+                "--skip-log-bin",
+                "--innodb-redo-log-capacity=8M",
+                "--auto-generate-certs=OFF",
+            ]);
+            command.args([
+                "--sha256-password-auto-generate-rsa-keys=OFF",
+                "--caching-sha2-password-auto-generate-rsa-keys=OFF",
+            ]);
+            let output =
+                command.output().await.with_context(|| format!("cannot run mysqld from {}", self.home.display()))?;
+            ensure!(
+                output.status.success(),
+                "mysqld cannot initialise: {}",
+                String::from_utf8_lossy(&output.stderr).trim()
+            );
+            // Each copy then makes a server UUID of its own.
+            fs::remove_file(draft.join("auto.cnf")).await?;
+            davit_keys::sync_path(&draft)?;
+            fs::rename(&draft, &self.template).await?;
+        }
+        Ok(&self.template)
+    }
+}
+
+pub async fn fill(mysql: &Mysql, topology: &Topology, donor: Option<MemberId>, target: &Path) -> Result<()> {
+    let scratch = mysql.dir.join(files::SCRATCH);
+    let clear_scratch = async || {
+        process::kill_engines(&scratch).await?;
+        remove_tree(&scratch).await
+    };
+    clear_scratch().await?;
+    remove_tree(target).await?;
+    let template = mysql.installation.template().await?;
+    match donor {
+        None => copy_tree(template, target).await?,
+        Some(donor) => {
+            copy_tree(template, &scratch).await?;
+            let cloned = clone(mysql, topology, donor, &scratch, target).await;
+            clear_scratch().await?;
+            cloned.with_context(|| format!("cannot copy {donor}"))?;
+        }
+    }
+    launch::prepare_first_start(mysql, topology)
+}
+
+async fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
+    fs::DirBuilder::new().mode(0o700).create(to).await?;
+    let mut entries = fs::read_dir(from).await?;
+    while let Some(entry) = entries.next_entry().await? {
+        let target = to.join(entry.file_name());
+        if entry.file_type().await?.is_dir() {
+            Box::pin(copy_tree(&entry.path(), &target)).await?;
+        } else {
+            fs::copy(entry.path(), &target).await?;
+            fs::File::open(&target).await?.sync_all().await?;
+        }
+    }
+    fs::File::open(to).await?.sync_all().await
+}
+
+/// Only a running server can receive a clone. An empty one does it here, since the member's own may not even start.
+async fn clone(mysql: &Mysql, topology: &Topology, donor: MemberId, scratch: &Path, target: &Path) -> Result<()> {
+    let mut command = launch::base(mysql, topology, scratch)?;
+    command.args(["--skip-networking", "--super-read-only=OFF", "--innodb-buffer-pool-size=128M"]);
+    let recipient = Process::launch(command, &mysql.dir.join(files::LOG))?;
+
+    let donor = admin_address(topology, donor)?;
+    let text = |path: &Path| path.to_str().map(literal).context("the agent's folder has a name that is not UTF-8");
+    let statements = format!(
+        "SET GLOBAL clone_valid_donor_list = {}, GLOBAL clone_ssl_ca = {};
+         CLONE INSTANCE FROM {}@{}:{} IDENTIFIED BY {} DATA DIRECTORY = {} REQUIRE SSL",
+        literal(&donor.to_string()),
+        text(&mysql.dir.join(files::CA))?,
+        literal(&Account::Copy.name()),
+        literal(&donor.ip().to_string()),
+        donor.port(),
+        literal(Account::Copy.password(&mysql.secret).expose()),
+        text(target)?,
+    );
+    // A socket's path may have only 107 bytes, so it is reached through an open descriptor of its folder.
+    let folder = std::fs::File::open(&mysql.dir)?;
+    let socket = format!("/proc/self/fd/{}/mysql.sock", folder.as_raw_fd());
+    let copy = async {
+        loop {
+            match Conn::new(OptsBuilder::default().socket(Some(&socket)).user(Some("root"))).await {
+                Ok(mut conn) => return batch(&mut conn, &statements).await,
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    };
+    tokio::select! {
+        copied = copy => Ok(copied.map(drop)?),
+        () = recipient.exited() => bail!("the receiving server ended: {}", launch::last_error(&mysql.dir)),
+    }
+}

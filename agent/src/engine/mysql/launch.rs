@@ -1,0 +1,95 @@
+//! The settings and command line of `mysqld`.
+
+use std::{ffi::OsStr, path::Path};
+
+use anyhow::Result;
+use askama::Template;
+use davit_model::Topology;
+use tokio::process::Command;
+
+use super::{Mysql, accounts::Account};
+use crate::{instance::files, process};
+
+/// Exists from when a data directory is filled until an engine on it first answers.
+const FIRST_START: &str = "first-start.sql";
+
+#[derive(Template)]
+#[template(path = "my.cnf", escape = "none")]
+struct Settings {
+    server_id: u32,
+    buffer_pool_mb: u32,
+    redo_mb: u32,
+    max_connections: u32,
+}
+
+fn flag(name: &str, path: &Path) -> std::ffi::OsString {
+    [OsStr::new(name), path.as_os_str()].into_iter().collect()
+}
+
+/// Paths go on the command line, where they need no quoting.
+pub fn base(mysql: &Mysql, topology: &Topology, data: &Path) -> Result<Command> {
+    let memory_mb = topology.cluster.resources.memory_mb;
+    // The server itself needs about 350 MB, and sessions a share of the rest.
+    let buffer_pool_mb = (memory_mb.saturating_sub(350) / 4 * 3).max(128) / 128 * 128;
+    let copy = topology.members.get(&mysql.me).map_or(0, |member| member.copy.0);
+    let settings = Settings {
+        // A server skips events that bear its own id, and a new copy may need those of the one that it replaces.
+        server_id: copy << 16 | u32::from(mysql.me.0),
+        buffer_pool_mb,
+        redo_mb: (buffer_pool_mb / 2).min(8192),
+        max_connections: (memory_mb / 3).min(10_000),
+    };
+    let file = mysql.dir.join("my.cnf");
+    davit_keys::write_private(&file, settings.render()?)?;
+    let mut command = mysql.installation.mysqld(&flag("--defaults-file=", &file));
+    command.arg(process::data_argument(data));
+    Ok(command)
+}
+
+pub fn member(mysql: &Mysql, topology: &Topology, data: &Path) -> Result<Command> {
+    let mut command = base(mysql, topology, data)?;
+    command.arg(format!("--bind-address={}", mysql.admin.ip())).arg(format!("--port={}", topology.cluster.port));
+    command.arg(format!("--admin-address={}", mysql.admin.ip())).arg(format!("--admin-port={}", mysql.admin.port()));
+    let first_start = mysql.dir.join(FIRST_START);
+    if first_start.exists() {
+        command.arg(flag("--init-file=", &first_start));
+    }
+    Ok(command)
+}
+
+/// A clone arrives with its donor's replication settings, which must go before anything can start them.
+pub fn prepare_first_start(mysql: &Mysql, topology: &Topology) -> Result<()> {
+    let acknowledgers = topology.members.keys().map(|&member| Account::Ack(member));
+    let accounts = [Account::Agent, Account::Access, Account::Copy].into_iter().chain(acknowledgers);
+    let accounts: String = accounts.map(|account| account.creation(&mysql.secret)).collect();
+    let statements = format!(
+        "SET sql_log_bin = 0;\n\
+         SET GLOBAL super_read_only = OFF;\n\
+         RESET REPLICA ALL;\n\
+         {accounts}\
+         CREATE DATABASE IF NOT EXISTS _davit;\n\
+         CREATE TABLE IF NOT EXISTS _davit.heartbeat (id tinyint PRIMARY KEY, at bigint NOT NULL);\n\
+         INSERT IGNORE INTO _davit.heartbeat VALUES (1, 0);\n\
+         SET GLOBAL super_read_only = ON;\n"
+    );
+    davit_keys::write_private(&mysql.dir.join(FIRST_START), statements)
+}
+
+/// Durably, since running it again later would discard received log.
+pub fn forget_first_start(dir: &Path) -> std::io::Result<()> {
+    let file = dir.join(FIRST_START);
+    if file.exists() {
+        std::fs::remove_file(file)?;
+        davit_keys::sync_path(dir)?;
+    }
+    Ok(())
+}
+
+/// The first error of the last start; the later ones only follow from it.
+pub fn last_error(dir: &Path) -> String {
+    let log = std::fs::read(dir.join(files::LOG)).unwrap_or_default();
+    let log = String::from_utf8_lossy(&log);
+    let last_start = log.rsplit("MySQL Server - start.").next().unwrap_or_default();
+    let line = last_start.lines().find(|line| line.contains("[ERROR]")).or(last_start.lines().last());
+    line.and_then(|line| line.rsplit("] ").next()).unwrap_or("its log says nothing").to_owned()
+}

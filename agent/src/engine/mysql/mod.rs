@@ -1,0 +1,146 @@
+//! MySQL 8.4, with GTIDs and lossless semi-synchronous replication.
+
+mod access;
+mod accounts;
+mod connection;
+mod data;
+mod launch;
+mod primary;
+mod probe;
+mod replica;
+mod sql;
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use connection::Kept;
+pub use data::Installation;
+use davit_model::{
+    MemberId, Position, Quorum, Secret, Topology,
+    agent::{Assignment, Change},
+};
+use davit_planner::member::{EngineFacts, Link};
+use tokio::process::Command;
+
+use super::{Engine, Feed};
+
+pub struct Mysql {
+    installation: Arc<Installation>,
+    dir: PathBuf,
+    me: MemberId,
+    /// This member's administrative port.
+    admin: SocketAddr,
+    secret: Secret,
+    control: Kept,
+    heartbeat: Kept,
+}
+
+/// Agents, replicas and clones use the administrative port, where `max_connections` does not count.
+fn admin_address(topology: &Topology, member: MemberId) -> Result<SocketAddr> {
+    let record = topology.members.get(&member).with_context(|| format!("there is no member {member}"))?;
+    Ok(SocketAddr::new(record.address(), topology.cluster.port + 1))
+}
+
+impl Mysql {
+    pub fn new(installation: Arc<Installation>, dir: &Path, assignment: &Assignment, secret: Secret) -> Result<Self> {
+        Ok(Self {
+            installation,
+            dir: dir.to_owned(),
+            me: assignment.member,
+            admin: admin_address(&assignment.topology, assignment.member)?,
+            secret,
+            control: Kept::default(),
+            heartbeat: Kept::default(),
+        })
+    }
+}
+
+#[async_trait]
+impl Engine for Mysql {
+    async fn fill(&self, topology: &Topology, donor: Option<MemberId>, target: &Path) -> Result<()> {
+        data::fill(self, topology, donor, target).await
+    }
+
+    fn holds_data(&self, data: &Path) -> bool {
+        // Only a clear "no": an unreadable disk is not a reason to replace what is on it.
+        !matches!(data.join("mysql.ibd").try_exists(), Ok(false))
+    }
+
+    fn command(&self, topology: &Topology, data: &Path) -> Result<Command> {
+        launch::member(self, topology, data)
+    }
+
+    fn last_error(&self) -> String {
+        launch::last_error(&self.dir)
+    }
+
+    fn disconnect(&self) {
+        self.control.take();
+        self.heartbeat.take();
+    }
+
+    async fn probe(&self, topology: &Topology) -> Result<(EngineFacts, Feed)> {
+        probe::probe(self, topology).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        primary::close(self).await
+    }
+
+    async fn serve(&self, open: bool) -> Result<()> {
+        self.run(&format!("SET GLOBAL offline_mode = {}", u8::from(!open))).await
+    }
+
+    async fn stop_receiver(&self) -> Result<()> {
+        self.run("STOP REPLICA IO_THREAD").await
+    }
+
+    async fn start_applier(&self) -> Result<()> {
+        self.run("START REPLICA SQL_THREAD").await
+    }
+
+    async fn sync(&self, data: &Path) -> Result<()> {
+        replica::sync(data).await
+    }
+
+    async fn upstream_position(&self, topology: &Topology, link: Link) -> Result<Position> {
+        replica::upstream_position(self, topology, link).await
+    }
+
+    async fn follow(&self, topology: &Topology, link: Link) -> Result<()> {
+        replica::follow(self, topology, link).await
+    }
+
+    async fn stop_awaiting(&self) -> Result<()> {
+        self.run("SET GLOBAL rpl_semi_sync_source_enabled = OFF").await
+    }
+
+    async fn admit(&self, quorum: &Quorum) -> Result<()> {
+        primary::admit(self, quorum).await
+    }
+
+    async fn detach(&self) -> Result<()> {
+        self.run("STOP REPLICA; RESET REPLICA ALL").await
+    }
+
+    async fn enforce(&self, acks: u8) -> Result<Position> {
+        primary::enforce(self, acks).await
+    }
+
+    async fn beat(&self) -> Result<()> {
+        primary::beat(self).await
+    }
+
+    async fn open(&self) -> Result<()> {
+        self.run("SET GLOBAL read_only = OFF; SET GLOBAL offline_mode = OFF").await
+    }
+
+    async fn change(&self, change: &Change) -> Result<()> {
+        access::change(self, change).await
+    }
+}

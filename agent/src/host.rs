@@ -1,0 +1,111 @@
+//! The instances on this host.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use anyhow::Context;
+use davit_model::{ClusterId, Report, agent::Provision};
+use tokio::{
+    sync::{Mutex, watch},
+    time::Instant,
+};
+use uuid::Uuid;
+
+use crate::{
+    Config,
+    engine::Engines,
+    instance::{Handle, files},
+    process,
+};
+
+/// Each instance's latest report, and when it was made.
+pub type Board = watch::Sender<BTreeMap<ClusterId, Arc<(Report, Instant)>>>;
+
+/// What every instance on the host shares.
+pub struct Surroundings {
+    pub engines: Engines,
+    pub boot: Uuid,
+    pub board: Board,
+}
+
+pub struct Host {
+    dir: PathBuf,
+    ca: String,
+    pub surroundings: Arc<Surroundings>,
+    instances: std::sync::Mutex<BTreeMap<ClusterId, Arc<Handle>>>,
+    /// Held while an instance comes or goes. Assignments never wait for it.
+    turnover: Mutex<()>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("this cluster has been deleted")]
+pub struct Deleted;
+
+impl Host {
+    pub async fn open(config: Config, ca: String) -> anyhow::Result<Self> {
+        let boot = std::fs::read_to_string(&config.boot_id_file).context("cannot read the boot id")?.trim().parse()?;
+        let surroundings = Arc::new(Surroundings { engines: Engines::new(&config), boot, board: Board::default() });
+        let host = Self { dir: config.dir, ca, surroundings, instances: Default::default(), turnover: Mutex::new(()) };
+        for folder in ["instances", "deleted"] {
+            davit_keys::create_private_dir(&host.dir.join(folder))?;
+        }
+        for entry in std::fs::read_dir(host.dir.join("instances"))? {
+            let Some(cluster) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+            let outcome =
+                if host.tombstone(cluster).exists() { host.remove(cluster).await } else { host.resume(cluster).await };
+            if let Err(error) = outcome {
+                tracing::error!(%cluster, "cannot take up this instance: {error:#}");
+            }
+        }
+        Ok(host)
+    }
+
+    fn instance_dir(&self, cluster: ClusterId) -> PathBuf {
+        self.dir.join("instances").join(cluster.to_string())
+    }
+
+    /// Keeps a worker that was paused during a create from bringing a deleted cluster back.
+    fn tombstone(&self, cluster: ClusterId) -> PathBuf {
+        self.dir.join("deleted").join(cluster.to_string())
+    }
+
+    fn instances(&self) -> std::sync::MutexGuard<'_, BTreeMap<ClusterId, Arc<Handle>>> {
+        self.instances.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    pub fn instance(&self, cluster: ClusterId) -> Option<Arc<Handle>> {
+        self.instances().get(&cluster).cloned()
+    }
+
+    async fn resume(&self, cluster: ClusterId) -> anyhow::Result<()> {
+        let handle = Handle::start(self.instance_dir(cluster), self.surroundings.clone()).await?;
+        self.instances().insert(cluster, Arc::new(handle));
+        Ok(())
+    }
+
+    pub async fn provision(&self, provision: Provision) -> anyhow::Result<()> {
+        let cluster = provision.assignment.topology.cluster.id;
+        let _alone = self.turnover.lock().await;
+        if self.tombstone(cluster).exists() {
+            return Err(Deleted.into());
+        }
+        if self.instance(cluster).is_none() {
+            let (dir, ca) = (self.instance_dir(cluster), self.ca.clone());
+            tokio::task::spawn_blocking(move || files::provision(&dir, &provision, &ca)).await??;
+            self.resume(cluster).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn remove(&self, cluster: ClusterId) -> anyhow::Result<()> {
+        let _alone = self.turnover.lock().await;
+        davit_keys::write_private(&self.tombstone(cluster), "")?;
+        let handle = self.instances().remove(&cluster);
+        if let Some(handle) = handle {
+            handle.stop().await;
+        }
+        self.surroundings.board.send_modify(|board| drop(board.remove(&cluster)));
+        let dir = self.instance_dir(cluster);
+        process::kill_engines(&dir).await?;
+        files::remove_tree(&dir).await
+    }
+}

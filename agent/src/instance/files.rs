@@ -1,0 +1,84 @@
+//! What an instance keeps on disk beside its data.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use davit_keys::{create_private_dir, sync_path, write_private};
+use davit_model::{CopyId, Format, Secret, agent::Provision};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use uuid::Uuid;
+
+pub const ASSIGNMENT: &str = "assignment.json";
+pub const STATE: &str = "state.json";
+pub const LOG: &str = "engine.log";
+pub const CA: &str = "ca.crt";
+/// Where a data directory is made, until it is adopted.
+pub const INCOMING: &str = "incoming";
+/// The data directory of an engine that runs only to make a copy.
+pub const SCRATCH: &str = "scratch";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct State {
+    format: Format<1>,
+    pub secret: Secret,
+    pub data: Option<Data>,
+    pub launches: u64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Data {
+    pub copy: CopyId,
+    /// Tells this directory from any other that the member has had.
+    pub nonce: Uuid,
+    /// `launches` when it was adopted.
+    pub adopted_after: u64,
+}
+
+pub fn data_dir(instance: &Path, copy: CopyId) -> PathBuf {
+    instance.join(format!("data-{}", copy.0))
+}
+
+/// The data directories that `current` has replaced.
+pub fn old_data(instance: &Path, current: CopyId) -> impl Iterator<Item = PathBuf> {
+    (0..current.0).map(move |copy| data_dir(instance, CopyId(copy))).filter(|dir| dir.exists())
+}
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
+    let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn write(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {
+    write_private(path, serde_json::to_vec_pretty(value)?)
+}
+
+/// [`write`], off the threads that serve other instances.
+pub async fn store(path: PathBuf, value: impl Serialize + Send + 'static) -> anyhow::Result<()> {
+    tokio::task::spawn_blocking(move || write(&path, &value)).await?
+}
+
+/// The state file comes last: an instance exists once it is there.
+pub fn provision(dir: &Path, provision: &Provision, ca: &str) -> anyhow::Result<()> {
+    if dir.join(STATE).exists() {
+        return Ok(());
+    }
+    create_private_dir(dir)?;
+    sync_path(&dir.join(".."))?;
+    write_private(&dir.join(CA), ca)?;
+    write_private(&dir.join("server.crt"), &provision.credentials.certificate)?;
+    write_private(&dir.join("server.key"), provision.credentials.key.expose())?;
+    write(&dir.join(ASSIGNMENT), &provision.assignment)?;
+    write(
+        &dir.join(STATE),
+        &State { format: Format, secret: provision.credentials.secret.clone(), data: None, launches: 0 },
+    )
+}
+
+pub async fn remove_tree(dir: &Path) -> anyhow::Result<()> {
+    match tokio::fs::remove_dir_all(dir).await {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot remove {}", dir.display()))
+        }
+        _ => Ok(()),
+    }
+}

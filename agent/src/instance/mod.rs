@@ -1,0 +1,70 @@
+//! One member on this host: a loop that looks, asks the planner for a step, and takes it.
+
+mod clocks;
+pub mod files;
+mod jobs;
+mod run;
+mod steps;
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::ensure;
+use davit_model::agent::{Assignment, ChangeRequest};
+use tokio::sync::{Mutex, watch};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use crate::{engine::Engine, host::Surroundings};
+
+/// The way in to an instance's loop.
+pub struct Handle {
+    dir: PathBuf,
+    engine: Arc<dyn Engine>,
+    assignment: watch::Sender<Arc<Assignment>>,
+    /// Also held while an assignment is stored. None once stopped.
+    running: Mutex<Option<AbortOnDropHandle<()>>>,
+}
+
+impl Handle {
+    pub async fn start(dir: PathBuf, surroundings: Arc<Surroundings>) -> anyhow::Result<Self> {
+        let state: files::State = files::read(&dir.join(files::STATE))?;
+        let assignment: Assignment = files::read(&dir.join(files::ASSIGNMENT))?;
+        let engine = surroundings.engines.for_instance(&dir, &assignment, state.secret.clone())?;
+        let span =
+            tracing::info_span!("instance", cluster = assignment.topology.cluster.domain, member = %assignment.member);
+        let assignment = watch::Sender::new(Arc::new(assignment));
+        let instance =
+            run::Instance::find(dir.clone(), state, assignment.subscribe(), engine.clone(), surroundings).await?;
+        let running = AbortOnDropHandle::new(tokio::spawn(instance.run().instrument(span)));
+        Ok(Self { dir, engine, assignment, running: Mutex::new(Some(running)) })
+    }
+
+    /// The loop, and so any report, sees an assignment only once it is durable. An old one is ignored.
+    pub async fn assign(&self, assignment: Assignment) -> anyhow::Result<()> {
+        let running = self.running.lock().await;
+        let held = self.assignment.borrow().clone();
+        ensure!(running.is_some(), "the instance is being removed");
+        ensure!(assignment.member == held.member, "this host has {}, not {}", held.member, assignment.member);
+        if assignment.topology.generation > held.topology.generation {
+            let assignment = Arc::new(assignment);
+            files::store(self.dir.join(files::ASSIGNMENT), assignment.clone()).await?;
+            self.assignment.send_replace(assignment);
+        }
+        Ok(())
+    }
+
+    pub async fn change(&self, request: ChangeRequest) -> anyhow::Result<()> {
+        let held = self.assignment.borrow().clone();
+        ensure!(request.generation >= held.topology.generation, "the cluster's topology has changed");
+        ensure!(held.topology.primary == Some(held.member), "{} is not the primary", held.member);
+        self.engine.change(&request.change).await
+    }
+
+    /// Ends the loop, and leaves the engine as it is.
+    pub async fn stop(&self) {
+        if let Some(running) = self.running.lock().await.take() {
+            running.abort();
+            running.await.ok();
+        }
+    }
+}

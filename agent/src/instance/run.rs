@@ -1,0 +1,271 @@
+//! The loop itself: gathering facts, publishing reports, and waiting.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use davit_model::{BootId, Report, State, agent::Assignment};
+use davit_planner::member::{
+    self, Applier, Beat, Data, Done, EngineFacts, Facts, Fill, Filling, Receiver, Step, Writes,
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+use uuid::Uuid;
+
+use super::{
+    clocks::{Clocks, backoff},
+    files,
+    jobs::Jobs,
+};
+use crate::{
+    engine::Engine,
+    host::Surroundings,
+    process::{self, Process},
+};
+
+/// An engine that has kept a question waiting this long is not answering.
+const ANSWER_WAIT: Duration = Duration::from_secs(1);
+
+pub struct Instance {
+    pub dir: PathBuf,
+    pub state: files::State,
+    pub engine: Arc<dyn Engine>,
+    pub process: Option<Arc<Process>>,
+    pub exited_at: Instant,
+    /// The engine's last answer in this run.
+    pub answer: Option<EngineFacts>,
+    pub done: Done,
+    pub filled: Option<Fill>,
+    pub jobs: Jobs,
+    pub beaten_at: Option<Instant>,
+    pub clocks: Clocks,
+    pub problem: Option<String>,
+    /// Launches in a row that ended before the engine answered.
+    pub failed_starts: u32,
+    assignments: watch::Receiver<Arc<Assignment>>,
+    assignment: Arc<Assignment>,
+    surroundings: Arc<Surroundings>,
+    reported: State,
+}
+
+impl Instance {
+    /// Takes up the engine that an earlier agent left running, if there is one.
+    pub async fn find(
+        dir: PathBuf,
+        state: files::State,
+        assignments: watch::Receiver<Arc<Assignment>>,
+        engine: Arc<dyn Engine>,
+        surroundings: Arc<Surroundings>,
+    ) -> anyhow::Result<Self> {
+        process::kill_engines(&dir.join(files::SCRATCH)).await?;
+        let process = match state.data {
+            Some(data) => Process::find(&files::data_dir(&dir, data.copy))?.pop().map(Arc::new),
+            // An engine whose state file was lost would go on, with nobody to fence it.
+            None => process::kill_engines(&dir).await.map(|()| None)?,
+        };
+        let assignment = assignments.borrow().clone();
+        let mut instance = Self {
+            dir,
+            state,
+            engine,
+            process,
+            exited_at: Instant::now(),
+            answer: None,
+            done: Done::default(),
+            filled: None,
+            jobs: Jobs::new(),
+            beaten_at: None,
+            clocks: Clocks::new(),
+            problem: None,
+            failed_starts: 0,
+            assignments,
+            assignment,
+            surroundings,
+            reported: State::Absent,
+        };
+        instance.publish(true);
+        Ok(instance)
+    }
+
+    pub async fn run(mut self) {
+        let mut failures = 0;
+        loop {
+            let answering = self.probe().await;
+            let facts = self.publish(answering);
+            let assignment = self.assignment.clone();
+            let step = member::next_step(&assignment.topology, assignment.member, &facts);
+            let pause = match self.take(step, &assignment).await {
+                Ok(Taken::Finished) => {
+                    tracing::info!("{step:?}");
+                    self.clocks.event = Instant::now();
+                    continue;
+                }
+                Ok(Taken::Pending) => {
+                    failures = 0;
+                    self.clocks.pause(&assignment.topology, &self.reported)
+                }
+                Err(error) => {
+                    failures += 1;
+                    self.complain(format!("{error:#}"));
+                    backoff(failures, Duration::from_millis(10), Duration::from_millis(500))
+                }
+            };
+            self.rest(pause).await;
+        }
+    }
+
+    pub fn complain(&mut self, problem: String) {
+        if self.problem.as_ref() != Some(&problem) {
+            tracing::warn!("{problem}");
+        }
+        self.problem = Some(problem);
+    }
+
+    /// Whether the engine answered.
+    async fn probe(&mut self) -> bool {
+        let (engine, assignment) = (self.engine.clone(), self.assignment.clone());
+        if self.process.is_none() {
+            return false;
+        }
+        match self.attend(engine.probe(&assignment.topology)).await {
+            Ok((answer, feed)) => {
+                if self.answer.is_none() {
+                    (self.clocks.primary, self.failed_starts) = (Instant::now(), 0);
+                }
+                self.clocks.probed(feed, matches!(answer.receiver, Receiver::Streaming(_)));
+                if answer.writes == Writes::Tenants {
+                    self.clocks.writable = Some(Instant::now());
+                }
+                let progressed = self.answer.as_ref().is_some_and(|old| old.applied != answer.applied);
+                if progressed && answer.applier == Applier::Running {
+                    self.done.applier_retries = 0;
+                }
+                self.answer = Some(answer);
+                true
+            }
+            Err(error) => {
+                if self.answer.is_some() || self.clocks.engine.elapsed() > Duration::from_secs(30) {
+                    self.complain(format!("the engine does not answer: {error:#}"));
+                }
+                false
+            }
+        }
+    }
+
+    /// Waits for a statement however long it takes, since one that was abandoned could take effect later. Reports go
+    /// on meanwhile, and if the planner wants the engine killed, that ends the wait.
+    pub async fn attend<T>(&mut self, statement: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        let process = self.process.clone().ok_or_else(|| anyhow::anyhow!("the engine is not running"))?;
+        let began = Instant::now();
+        tokio::pin!(statement);
+        loop {
+            tokio::select! {
+                biased;
+                () = process.exited() => {
+                    self.note_exit();
+                    anyhow::bail!("the engine's process ended");
+                }
+                outcome = &mut statement => return outcome,
+                Ok(()) = self.assignments.changed() => self.assignments.mark_changed(),
+                () = sleep(ANSWER_WAIT / 4) => {}
+            }
+            let facts = self.publish(began.elapsed() < ANSWER_WAIT);
+            if member::next_step(&self.assignment.topology, self.assignment.member, &facts) == Step::Kill {
+                process.kill();
+            }
+        }
+    }
+
+    /// Returns after `pause`, or as soon as anything happens.
+    async fn rest(&mut self, pause: Duration) {
+        let process = self.process.clone();
+        tokio::select! {
+            () = sleep(pause) => {}
+            Ok(()) = self.assignments.changed() => self.assignments.mark_changed(),
+            Some(()) = futures::future::OptionFuture::from(process.as_deref().map(Process::exited)) => self.note_exit(),
+            finished = self.jobs.finished() => self.note_job(finished),
+        }
+    }
+
+    /// Everything known of this run of the engine ends with it.
+    fn note_exit(&mut self) {
+        tracing::warn!("the engine's process ended");
+        if self.answer.is_none() {
+            self.failed_starts += 1;
+            self.complain(format!("the engine does not start: {}", self.engine.last_error()));
+        }
+        (self.process, self.answer, self.done, self.exited_at) = (None, None, Done::default(), Instant::now());
+        self.jobs.beat.reset();
+        self.jobs.compare.reset();
+        self.engine.disconnect();
+    }
+
+    fn facts(&self, answering: bool) -> Facts {
+        let data = self.state.data;
+        let making = self.jobs.fill.purpose().map(|&fill| Filling { fill, done: false });
+        Facts {
+            boot: BootId(Uuid::from_u128(self.surroundings.boot.as_u128() ^ data.map_or(0, |it| it.nonce.as_u128()))),
+            data: data.map(|data| Data {
+                copy: data.copy,
+                intact: self.engine.holds_data(&files::data_dir(&self.dir, data.copy)),
+                unused: data.adopted_after == self.state.launches,
+            }),
+            filling: making.or(self.filled.map(|fill| Filling { fill, done: true })),
+            old_data: data.is_some_and(|data| files::old_data(&self.dir, data.copy).next().is_some()),
+            launches: self.state.launches,
+            process: match (&self.process, &self.answer) {
+                (None, _) => member::Process::Down { since: self.exited_at.elapsed() },
+                (Some(_), None) => member::Process::Starting,
+                (Some(_), Some(answer)) => member::Process::Up { engine: Box::new(answer.clone()), answering },
+            },
+            done: self.done.clone(),
+            beat: match self.jobs.beat.purpose() {
+                Some(_) => Beat::Waiting,
+                None => Beat::Idle { since: self.beaten_at.map_or(Duration::MAX, |at| at.elapsed()) },
+            },
+            closed_for: self.clocks.writable.map(|at| at.elapsed()),
+        }
+    }
+
+    /// Takes up the newest assignment, posts a report, and returns the facts behind it.
+    fn publish(&mut self, answering: bool) -> Facts {
+        let newest = self.assignments.borrow_and_update().clone();
+        let (old, new) = (&self.assignment.topology, &newest.topology);
+        if old.generation != new.generation {
+            self.clocks.event = Instant::now();
+        }
+        if (old.term, old.primary) != (new.term, new.primary) {
+            self.clocks.new_primary();
+            self.jobs.compare.reset();
+        }
+        self.assignment = newest;
+
+        let facts = self.facts(answering);
+        let mut report: Report = member::report(&self.assignment.topology, self.assignment.member, &facts);
+        if report.state != self.reported {
+            (self.reported, self.clocks.event) = (report.state.clone(), Instant::now());
+        }
+        if answering
+            && matches!(report.state, State::Leading | State::Following { .. })
+            && self.clocks.event.elapsed() < ANSWER_WAIT
+        {
+            self.problem = None;
+        }
+        let awaits_voters = report.mark.is_some() && report.state == State::Changing;
+        self.clocks.unopened = awaits_voters.then(|| self.clocks.unopened.unwrap_or_else(Instant::now));
+        self.clocks.fill_in(&mut report);
+        report.commit_waiting =
+            self.jobs.beat.running_for().max(self.clocks.unopened.map(|at| at.elapsed())).unwrap_or_default();
+        report.problem = self.problem.clone();
+        let (cluster, posted) = (self.assignment.topology.cluster.id, Arc::new((report, Instant::now())));
+        self.surroundings.board.send_modify(|board| drop(board.insert(cluster, posted)));
+        facts
+    }
+}
+
+pub enum Taken {
+    /// Look again at once.
+    Finished,
+    /// Nothing to do until time passes or a job ends.
+    Pending,
+}

@@ -1,0 +1,127 @@
+//! The agent's side of its protocol with workers.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{Path, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    routing::{get, post, put},
+};
+use axum_server::{
+    accept::NoDelayAcceptor,
+    tls_rustls::{RustlsAcceptor, RustlsConfig},
+};
+use davit_model::{
+    ClusterId,
+    agent::{AgedReport, Assignment, ChangeRequest, FRAME_INTERVAL, Frame, Provision},
+};
+use rustls::{
+    RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+
+use crate::{
+    engine::Rejected,
+    enrol::Identity,
+    host::{Deleted, Host},
+    instance::Handle,
+};
+
+pub async fn serve(listener: std::net::TcpListener, identity: &Identity, host: Arc<Host>) -> anyhow::Result<()> {
+    let routes = Router::new()
+        .route("/reports", get(reports))
+        .route("/instances/{cluster}", put(provision).delete(remove))
+        .route("/instances/{cluster}/assignment", put(assign))
+        .route("/instances/{cluster}/changes", post(change))
+        .with_state(host);
+    listener.set_nonblocking(true)?;
+    let acceptor = RustlsAcceptor::new(tls(identity)?).acceptor(NoDelayAcceptor::new());
+    Ok(axum_server::from_tcp(listener)?.acceptor(acceptor).serve(routes.into_make_service()).await?)
+}
+
+/// Admits only clients with a certificate for client authentication from the fleet's authority, which are workers.
+fn tls(identity: &Identity) -> anyhow::Result<RustlsConfig> {
+    let mut authority = RootCertStore::empty();
+    authority.add(CertificateDer::from_pem_slice(identity.enrolment.ca.as_bytes())?)?;
+    let certificate = CertificateDer::from_pem_slice(identity.enrolment.certificate.as_bytes())?;
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let mut config = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(authority.into(), provider).build()?)
+        .with_single_cert(vec![certificate], PrivateKeyDer::from_pem_slice(identity.key.expose().as_bytes())?)?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(RustlsConfig::from_config(config.into()))
+}
+
+/// 422 tells the worker that asking again cannot help; after any other failure it may.
+struct Failure(anyhow::Error);
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let permanent = self.0.is::<Deleted>() || self.0.is::<Rejected>();
+        let status = if permanent { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::SERVICE_UNAVAILABLE };
+        (status, format!("{:#}", self.0)).into_response()
+    }
+}
+
+/// A request's future is dropped when its worker goes away, and these must not stop halfway.
+async fn to_the_end(work: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> Result<(), Failure> {
+    Ok(tokio::spawn(work).await??)
+}
+
+fn instance(host: &Host, cluster: ClusterId) -> anyhow::Result<Arc<Handle>> {
+    host.instance(cluster).ok_or_else(|| anyhow::anyhow!("this host has no such instance"))
+}
+
+async fn provision(State(host): State<Arc<Host>>, Json(provision): Json<Provision>) -> Result<(), Failure> {
+    to_the_end(async move { host.provision(provision).await }).await
+}
+
+async fn remove(State(host): State<Arc<Host>>, Path(cluster): Path<ClusterId>) -> Result<(), Failure> {
+    to_the_end(async move { host.remove(cluster).await }).await
+}
+
+async fn assign(
+    State(host): State<Arc<Host>>,
+    Path(cluster): Path<ClusterId>,
+    Json(assignment): Json<Assignment>,
+) -> Result<(), Failure> {
+    to_the_end(async move { instance(&host, cluster)?.assign(assignment).await }).await
+}
+
+async fn change(
+    State(host): State<Arc<Host>>,
+    Path(cluster): Path<ClusterId>,
+    Json(request): Json<ChangeRequest>,
+) -> Result<(), Failure> {
+    Ok(instance(&host, cluster)?.change(request).await?)
+}
+
+/// One [`Frame`] a line, for as long as the worker listens.
+async fn reports(State(host): State<Arc<Host>>) -> Body {
+    let mut board = host.surroundings.board.subscribe();
+    board.mark_changed();
+    let frames = futures::stream::unfold((board, BTreeMap::new()), async |(mut board, sent)| {
+        tokio::time::timeout(FRAME_INTERVAL, board.changed()).await.ok();
+        let current = board.borrow_and_update().clone();
+        let gone = sent.keys().filter(|cluster| !current.contains_key(cluster)).map(|&cluster| (cluster, None));
+        let new = (current.iter())
+            .filter(|(cluster, posted)| !sent.get(*cluster).is_some_and(|old| Arc::ptr_eq(old, posted)))
+            .map(|(&cluster, posted)| {
+                (cluster, Some(AgedReport { report: posted.0.clone(), age: posted.1.elapsed() }))
+            });
+        let line = serde_json::to_string(&Frame { reports: gone.chain(new).collect() }).ok()? + "\n";
+        Some((Ok::<_, Infallible>(line), (board, current)))
+    });
+    Body::from_stream(frames)
+}
