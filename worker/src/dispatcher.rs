@@ -1,0 +1,89 @@
+//! Reads from Postgres what there is to do, apart from everything that a failover needs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use davit_model::{ClusterId, HostName, OperationId};
+use davit_store::{hosts, queue};
+use tokio::{
+    sync::{broadcast, watch},
+    time::timeout,
+};
+
+use crate::Worker;
+
+const RETRY: Duration = Duration::from_secs(1);
+/// Catches an announcement that was lost with a connection that died silently.
+const LOOK_ANYWAY: Duration = Duration::from_secs(5);
+
+/// For each cluster, the tasks whose turn it is.
+pub type Agenda = BTreeMap<ClusterId, Vec<queue::Next>>;
+
+type Announcements = broadcast::Receiver<Option<OperationId>>;
+
+pub fn start(worker: &Arc<Worker>) -> watch::Receiver<Agenda> {
+    let (agenda, receiver) = watch::channel(Agenda::new());
+    let announcements = worker.store.announcements();
+    tokio::spawn(follow_tasks(worker.clone(), announcements.subscribe(), agenda));
+    tokio::spawn(follow_hosts(worker.clone(), announcements.subscribe()));
+    receiver
+}
+
+/// A query that hangs on a dead connection must not stop the loop for good.
+pub async fn bounded<T>(work: impl Future<Output = davit_store::Result<T>>) -> anyhow::Result<T> {
+    Ok(timeout(LOOK_ANYWAY, work).await.map_err(|_| anyhow::anyhow!("the metadata Postgres does not answer"))??)
+}
+
+async fn follow_tasks(worker: Arc<Worker>, mut announcements: Announcements, agenda: watch::Sender<Agenda>) {
+    loop {
+        announcements = announcements.resubscribe();
+        let pause = match bounded(async { queue::next(&mut *worker.store.connect().await?).await }).await {
+            Ok(tasks) => {
+                let pause = tasks.iter().map(|task| if task.due_in.is_zero() { RETRY } else { task.due_in }).min();
+                let mut by_cluster = Agenda::new();
+                for task in tasks {
+                    by_cluster.entry(task.cluster).or_default().push(task);
+                }
+                agenda.send_replace(by_cluster);
+                pause.map_or(LOOK_ANYWAY, |pause| pause.min(LOOK_ANYWAY))
+            }
+            Err(_) => RETRY,
+        };
+        timeout(pause, announcements.recv()).await.ok();
+    }
+}
+
+/// Keeps a link to every host, and tells placement which of them answer.
+async fn follow_hosts(worker: Arc<Worker>, mut announcements: Announcements) {
+    let mut connected = BTreeSet::new();
+    loop {
+        let pause = match bounded(review_hosts(&worker, &connected)).await {
+            Ok(now_connected) => {
+                connected = now_connected;
+                hosts::SIGHTING_INTERVAL
+            }
+            Err(_) => RETRY,
+        };
+        let hosts_changed = async { while let Ok(Some(_task)) = announcements.recv().await {} };
+        tokio::select! {
+            () = hosts_changed => {}
+            _ = timeout(pause, worker.links.changed.notified()) => {}
+        }
+    }
+}
+
+async fn review_hosts(worker: &Worker, before: &BTreeSet<HostName>) -> davit_store::Result<BTreeSet<HostName>> {
+    let mut conn = worker.store.connect().await?;
+    let agents: BTreeMap<_, _> = hosts::agents(&mut conn).await?.into_iter().collect();
+    worker.links.retain(|host| agents.contains_key(host));
+    for (host, &agent) in &agents {
+        worker.links.to(host, agent);
+    }
+    let connected = worker.links.connected();
+    hosts::set_seen(&mut conn, &before.difference(&connected).collect::<Vec<_>>(), false).await?;
+    hosts::set_seen(&mut conn, &connected.iter().collect::<Vec<_>>(), true).await?;
+    Ok(connected)
+}

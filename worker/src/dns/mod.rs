@@ -1,0 +1,104 @@
+//! An authoritative server for clusters' names. It answers from a watch on etcd, and from its last view without one.
+
+mod zone;
+
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    sync::{Arc, PoisonError, RwLock},
+    time::Duration,
+};
+
+use anyhow::Context;
+use davit_dcs::Dcs;
+use davit_model::HostName;
+use hickory_proto::op::{Edns, Header, HeaderCounts, Metadata, OpCode, ResponseCode};
+use hickory_server::{
+    Server,
+    net::runtime::Time,
+    server::{Request, RequestHandler, ResponseHandler, ResponseInfo},
+    zone_handler::MessageResponseBuilder,
+};
+use tokio::net::{TcpListener, UdpSocket};
+use zone::{Answer, Zone};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Config {
+    /// IP:PORT, for UDP and TCP
+    #[arg(long, env = "DAVIT_DNS_LISTEN")]
+    pub listen: SocketAddr,
+    /// The zone to answer for; the same as the API's
+    #[arg(long, env = "DAVIT_DOMAIN", default_value = davit_model::DEFAULT_DOMAIN)]
+    pub domain: HostName,
+    /// etcd's client URLs
+    #[arg(long, env = "DAVIT_ETCD", value_delimiter = ',', required = true)]
+    pub etcd: Vec<String>,
+}
+
+/// None until etcd has answered once: an empty zone would deny names that exist.
+#[derive(Clone, Default)]
+struct Shared(Arc<RwLock<Option<Zone>>>);
+
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let (dcs, shared) = (Dcs::connect(&config.etcd).await?, Shared::default());
+    let cannot_listen = || format!("cannot listen on {}", config.listen);
+    let mut server = Server::new(shared.clone());
+    server.register_socket(UdpSocket::bind(config.listen).await.with_context(cannot_listen)?);
+    server.register_listener(
+        TcpListener::bind(config.listen).await.with_context(cannot_listen)?,
+        Duration::from_secs(10),
+        32,
+    );
+    tracing::info!("answering for {} on {}", config.domain, config.listen);
+
+    let follow = async {
+        loop {
+            let Err(error) = follow(&config, &dcs, &shared).await;
+            tracing::warn!("answering from the last view: {error:#}");
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    };
+    tokio::select! {
+        ended = server.block_until_done() => Ok(ended?),
+        () = follow => Ok(()),
+    }
+}
+
+async fn follow(config: &Config, dcs: &Dcs, shared: &Shared) -> anyhow::Result<Infallible> {
+    let mut names = dcs.names().await?;
+    let mut zone = Zone::new(&config.domain, config.listen.ip())?;
+    for (&cluster, names) in names.values() {
+        zone.set(cluster, Some(names));
+    }
+    *shared.0.write().unwrap_or_else(PoisonError::into_inner) = Some(zone);
+    loop {
+        let changed = names.changed().await?;
+        if let Some(zone) = shared.0.write().unwrap_or_else(PoisonError::into_inner).as_mut() {
+            changed.into_iter().for_each(|cluster| zone.set(cluster, names.values().get(&cluster)));
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl RequestHandler for Shared {
+    async fn handle_request<R: ResponseHandler, T: Time>(&self, request: &Request, mut responder: R) -> ResponseInfo {
+        let answer = match (request.request_info(), self.0.read().unwrap_or_else(PoisonError::into_inner).as_ref()) {
+            _ if request.metadata.op_code != OpCode::Query => Answer::error(ResponseCode::NotImp),
+            (Err(_), _) => Answer::error(ResponseCode::FormErr),
+            (Ok(_), None) => Answer::error(ResponseCode::ServFail),
+            (Ok(info), Some(zone)) => zone.answer(info.query.original()),
+        };
+        let mut metadata = Metadata::response_from_request(&request.metadata);
+        metadata.response_code = answer.code;
+        metadata.authoritative = matches!(answer.code, ResponseCode::NoError | ResponseCode::NXDomain);
+
+        let mut edns = Edns::new();
+        edns.set_max_payload(request.max_payload().clamp(512, 1232));
+        let builder = MessageResponseBuilder::new(&request.queries, request.edns.as_ref().map(|_| &edns));
+        let response = builder.build(metadata, &answer.records, [], &answer.soa, []);
+        responder
+            .send_response(response)
+            .await
+            .unwrap_or_else(|_| Header { metadata, counts: HeaderCounts::default() }.into())
+    }
+}

@@ -1,0 +1,214 @@
+//! The cluster loop: observe, ask the planner, store its answer, and tell the agents and DNS.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+
+use davit_dcs::{Ownership, Revision};
+use davit_model::{ClusterId, Fence, Generation, MemberId, Names, State, Topology, agent::Assignment};
+use davit_planner::{
+    Decision, View,
+    requests::{Answer, Refusal},
+    status,
+};
+use reqwest::Method;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, sleep},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Worker;
+
+const RESEND: Duration = Duration::from_millis(500);
+
+/// The record, and what was known of the members when the planner last had nothing to change in it.
+pub struct Snapshot {
+    pub topology: Arc<Topology>,
+    pub view: View,
+}
+
+type Question = Box<dyn FnOnce(&Topology, &View) -> Answer + Send>;
+
+enum Request {
+    Found(Box<Topology>),
+    Ask(Question),
+    Erase,
+}
+
+/// How tasks see and steer a cluster. Only the loop writes its record.
+#[derive(Clone)]
+pub struct Cluster {
+    pub id: ClusterId,
+    pub fence: Fence,
+    /// None until the record is read, and while there is none.
+    pub snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
+    requests: mpsc::Sender<(Request, oneshot::Sender<Result<(), Refusal>>)>,
+}
+
+impl Cluster {
+    /// Stores a first record, unless there is one.
+    pub async fn found(&self, topology: Topology) -> Result<(), Refusal> {
+        self.send(Request::Found(Box::new(topology))).await
+    }
+
+    /// When it returns, snapshots show the change.
+    pub async fn ask(&self, question: impl FnOnce(&Topology, &View) -> Answer + Send + 'static) -> Result<(), Refusal> {
+        self.send(Request::Ask(Box::new(question))).await
+    }
+
+    pub async fn erase(&self) -> Result<(), Refusal> {
+        self.send(Request::Erase).await
+    }
+
+    async fn send(&self, request: Request) -> Result<(), Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.requests.send((request, reply)).await.ok();
+        answer.await.unwrap_or_else(|_| Err(Refusal::NotNow("the worker lost the cluster".into())))
+    }
+
+    /// Waits until `test` has an answer.
+    pub async fn until<T>(&self, mut test: impl FnMut(&Topology, &View) -> Option<T>) -> T {
+        let mut snapshots = self.snapshots.clone();
+        loop {
+            let snapshot = snapshots.borrow_and_update().clone();
+            if let Some(answer) = snapshot.and_then(|it| test(&it.topology, &it.view)) {
+                return answer;
+            }
+            if snapshots.changed().await.is_err() {
+                // The tenure is ending, and its tasks with it.
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+}
+
+struct Driver {
+    worker: Arc<Worker>,
+    ownership: Ownership,
+    topology: Option<Arc<Topology>>,
+    revision: Revision,
+    names: Option<Names>,
+    deliveries: BTreeMap<MemberId, (Generation, Instant, AbortOnDropHandle<()>)>,
+}
+
+/// The loop ends when a write to etcd fails or its outcome is unknown. The next owner reads what is there.
+pub fn start(
+    worker: Arc<Worker>,
+    ownership: Ownership,
+) -> (Cluster, impl Future<Output = davit_dcs::Result<Infallible>>) {
+    let (publish, snapshots) = watch::channel(None);
+    let (requests, mut inbox) = mpsc::channel(8);
+    let cluster = Cluster { id: ownership.cluster, fence: ownership.fence, snapshots, requests };
+    let drive = async move {
+        let reported = worker.links.waker(ownership.cluster);
+        let (topology, revision) = ownership.topology().await?;
+        let mut driver = Driver {
+            worker,
+            ownership,
+            topology: topology.map(Arc::new),
+            revision,
+            names: None,
+            deliveries: BTreeMap::new(),
+        };
+        publish.send_replace(driver.settle().await?);
+        loop {
+            // An election has short waits of its own, which no report announces.
+            let electing = driver.topology.as_ref().is_some_and(|topology| topology.primary.is_none());
+            let answered = tokio::select! {
+                () = reported.notified() => None,
+                () = sleep(if electing { Duration::from_millis(50) } else { RESEND }) => None,
+                Some((request, reply)) = inbox.recv() => Some((reply, driver.answer(request).await?)),
+            };
+            publish.send_replace(driver.settle().await?);
+            if let Some((reply, answer)) = answered {
+                reply.send(answer).ok();
+            }
+        }
+    };
+    (cluster, drive)
+}
+
+impl Driver {
+    /// Carries out decisions until the planner has none.
+    async fn settle(&mut self) -> davit_dcs::Result<Option<Arc<Snapshot>>> {
+        while let Some(topology) = self.topology.clone() {
+            let view = self.worker.links.view(&topology);
+            self.deliver(&topology, &view);
+            let informed = status::informed(&topology, &view);
+            let names = status::names(&topology, &view).filter(|names| informed && self.names.as_ref() != Some(names));
+            if let Some(names) = names {
+                self.ownership.publish(self.revision, &names).await?;
+                self.names = Some(names);
+            }
+            match davit_planner::plan(&topology, &view) {
+                Some(decision) => self.carry_out(decision).await?,
+                None => return Ok(Some(Arc::new(Snapshot { topology, view }))),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn answer(&mut self, request: Request) -> davit_dcs::Result<Result<(), Refusal>> {
+        match (request, self.topology.clone()) {
+            (Request::Found(topology), None) => {
+                self.carry_out(Decision { topology: *topology, rule: "found", reason: "asked to create it".into() })
+                    .await?;
+            }
+            (Request::Found(_), Some(_)) => {}
+            (Request::Ask(question), Some(topology)) => match question(&topology, &self.worker.links.view(&topology)) {
+                Ok(Some(decision)) => self.carry_out(decision).await?,
+                Ok(None) => {}
+                Err(refusal) => return Ok(Err(refusal)),
+            },
+            (Request::Ask(_), None) => return Ok(Err(Refusal::Never("the cluster has no topology record".into()))),
+            (Request::Erase, _) => {
+                self.ownership.erase().await?;
+                (self.topology, self.revision, self.names) = (None, Revision::default(), None);
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    async fn carry_out(&mut self, decision: Decision) -> davit_dcs::Result<()> {
+        freeze_if_told("before", decision.rule);
+        self.revision = self.ownership.swap(self.revision, &decision.topology).await?;
+        let Topology { cluster, term, .. } = &decision.topology;
+        tracing::info!(name = cluster.domain, term = term.0, "{}: {}", decision.rule, decision.reason);
+        freeze_if_told("after", decision.rule);
+        self.topology = Some(Arc::new(decision.topology));
+        Ok(())
+    }
+
+    /// Sends the record to each agent that has not reported it. No decision waits for a slow one.
+    fn deliver(&mut self, topology: &Arc<Topology>, view: &View) {
+        for (&member, record) in &topology.members {
+            let report = view.members.get(&member).and_then(|seen| seen.report.as_ref());
+            let behind = report.is_some_and(|it| it.generation < topology.generation && it.state != State::Absent);
+            let on_its_way = self.deliveries.get(&member).is_some_and(|(generation, sent, task)| {
+                *generation == topology.generation && (sent.elapsed() < RESEND || !task.is_finished())
+            });
+            if behind && !on_its_way {
+                let link = self.worker.links.to(&record.host, record.agent);
+                let assignment = Assignment { member, topology: Topology::clone(topology) };
+                let path = format!("/instances/{}/assignment", topology.cluster.id);
+                let send = tokio::spawn(async move {
+                    if let Err(error) = link.call(Method::PUT, &path, &assignment, RESEND * 4).await {
+                        tracing::debug!("{member} did not take its assignment: {error}");
+                    }
+                });
+                self.deliveries.insert(member, (topology.generation, Instant::now(), AbortOnDropHandle::new(send)));
+            }
+        }
+    }
+}
+
+/// Lets a test stop a debug build at an exact step: `DAVIT_FREEZE="after elect"`.
+fn freeze_if_told(when: &str, rule: &str) {
+    static FROZEN: std::sync::Once = std::sync::Once::new();
+    if cfg!(debug_assertions) && std::env::var("DAVIT_FREEZE").is_ok_and(|point| point == format!("{when} {rule}")) {
+        FROZEN.call_once(|| {
+            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP).ok();
+            // The signal stops this thread a moment later.
+            std::thread::sleep(Duration::from_millis(50));
+        });
+    }
+}

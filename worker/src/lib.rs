@@ -1,0 +1,78 @@
+//! Drives clusters: takes their leases, carries out the planner's decisions, and runs their tasks.
+
+mod coordinator;
+mod dispatcher;
+pub mod dns;
+mod driver;
+mod links;
+mod recorder;
+mod tasks;
+mod tenure;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use davit_dcs::{Dcs, Session};
+use davit_keys::Keys;
+use davit_model::Label;
+use davit_store::Store;
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Config {
+    /// Unique among the workers
+    #[arg(long, env = "DAVIT_WORKER_NAME")]
+    pub name: String,
+    /// Where it runs; clusters prefer a worker outside their primary's zone
+    #[arg(long, env = "DAVIT_ZONE")]
+    pub zone: Option<Label>,
+    /// The metadata Postgres
+    #[arg(long, env = "DAVIT_DATABASE_URL", hide_env_values = true)]
+    pub database_url: String,
+    /// etcd's client URLs
+    #[arg(long, env = "DAVIT_ETCD", value_delimiter = ',', required = true)]
+    pub etcd: Vec<String>,
+    /// The folder that `davit init` made
+    #[arg(long, env = "DAVIT_KEYS")]
+    pub keys: PathBuf,
+}
+
+/// What all of a worker's clusters share.
+struct Worker {
+    config: Config,
+    store: Store,
+    keys: Keys,
+    links: links::Links,
+}
+
+/// Runs until SIGTERM, and then frees its clusters for the other workers.
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let keys = Keys::load(&config.keys)?;
+    let dcs = Dcs::connect(&config.etcd).await?;
+    let (store, links) = (Store::new(&config.database_url)?, links::Links::new(&keys.authority)?);
+    let worker = Arc::new(Worker { config, store, keys, links });
+    let tasks = dispatcher::start(&worker);
+    let mut terminate = signal(SignalKind::terminate())?;
+
+    loop {
+        let session = tokio::select! {
+            session = Session::open(&dcs, &worker.config.name) => session,
+            _ = terminate.recv() => return Ok(()),
+        };
+        let failure = match session {
+            Ok(session) => {
+                let failure = tokio::select! {
+                    Err(failure) = session.keep_alive() => Some(failure),
+                    Err(failure) = coordinator::run(&worker, &dcs, &session, tasks.clone()) => Some(failure),
+                    _ = terminate.recv() => None,
+                };
+                // If this fails, the lease runs out by itself.
+                session.close().await.ok();
+                let Some(failure) = failure else { return Ok(()) };
+                failure
+            }
+            Err(failure) => failure,
+        };
+        tracing::warn!("driving no cluster: {failure}");
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}

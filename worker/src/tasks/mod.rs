@@ -1,0 +1,135 @@
+//! Runs the tasks of one cluster. Every step can be repeated, since a worker may die between any two statements.
+
+mod access;
+mod attempt;
+mod create;
+mod delete;
+mod reclone;
+mod switchover;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use attempt::{Attempt, Context, Failure, Outcome};
+use davit_model::{OperationId, api::OperationState};
+use davit_planner::requests;
+use davit_store::{
+    Job, clusters,
+    queue::{self, Next},
+};
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Worker, dispatcher::bounded, driver::Cluster, recorder::Recorder};
+
+pub async fn run_all(
+    worker: Arc<Worker>,
+    cluster: Cluster,
+    recorder: Arc<Recorder>,
+    mut agenda: watch::Receiver<Vec<Next>>,
+) {
+    let context = Context { worker, cluster, recorder };
+    let mut cancels: BTreeMap<OperationId, CancellationToken> = BTreeMap::new();
+    let mut running = FuturesUnordered::new();
+    agenda.mark_changed();
+    loop {
+        tokio::select! {
+            Some(id) = running.next() => drop(cancels.remove(&id)),
+            Ok(()) = agenda.changed() => {
+                for task in agenda.borrow_and_update().iter().filter(|task| task.due_in.is_zero()) {
+                    let cancel = cancels.entry(task.id).or_insert_with(|| {
+                        let cancel = CancellationToken::new();
+                        running.push(run_once(&context, task.id, cancel.clone()));
+                        cancel
+                    });
+                    if task.cancelling {
+                        cancel.cancel();
+                    }
+                }
+            }
+            else => return,
+        }
+    }
+}
+
+/// If its outcome cannot be written, the task stays on the agenda and runs again.
+async fn run_once(context: &Context, id: OperationId, cancel: CancellationToken) -> OperationId {
+    if let Err(error) = claim_and_run(context, id, cancel).await {
+        tracing::warn!(operation = %id, "{error}");
+    }
+    id
+}
+
+async fn claim_and_run(context: &Context, id: OperationId, cancel: CancellationToken) -> anyhow::Result<()> {
+    let claim = async {
+        let mut transaction = context.begin().await?;
+        let claimed = queue::claim(&mut transaction, id, context.cluster.fence).await?;
+        davit_store::commit(transaction).await.map(|()| claimed)
+    };
+    let Some(task) = bounded(claim).await? else {
+        return Ok(());
+    };
+    let job = task.job.clone();
+    let mut attempt = Attempt::new(context, task, cancel);
+    let outcome = match perform(context, &mut attempt, &job).await {
+        Ok(()) => context.recorder.flush().await.map_err(Failure::from),
+        failure => failure,
+    };
+
+    let task = attempt.task;
+    if let Err(failure) = &outcome {
+        tracing::warn!(operation = %id, "{}, attempt {}: {failure:?}", job.kind(), task.attempts);
+    }
+    bounded(async {
+        let mut transaction = context.begin().await?;
+        let conn = &mut *transaction;
+        match &outcome {
+            Ok(()) => task.finish(conn, OperationState::Succeeded, None).await?,
+            Err(Failure::Cancelled) => task.finish(conn, OperationState::Cancelled, None).await?,
+            Err(Failure::Transient(error)) if task.attempts < most_attempts(&job) => task.back_off(conn, error).await?,
+            Err(Failure::Transient(error) | Failure::Permanent(error)) => {
+                task.finish(conn, OperationState::Failed, Some(error)).await?
+            }
+        }
+        davit_store::commit(transaction).await
+    })
+    .await
+}
+
+fn most_attempts(job: &Job) -> u32 {
+    match job {
+        // Somebody is waiting, and a switchover that came minutes late would surprise them.
+        Job::Switchover(_) => 5,
+        Job::Create => 7,
+        // There is no going back, so giving up would help nobody.
+        Job::Delete | Job::Cleanup | Job::Reclone(_) | Job::Repair(_) | Job::Update | Job::Failover(_) => u32::MAX,
+        Job::CreateDatabase(_)
+        | Job::DeleteDatabase(_)
+        | Job::CreateUser(_)
+        | Job::UpdateUser(_)
+        | Job::DeleteUser(_) => 12,
+    }
+}
+
+async fn perform(context: &Context, attempt: &mut Attempt<'_>, job: &Job) -> Outcome {
+    match job {
+        Job::Create => create::run(context, attempt).await,
+        Job::Update => attempt.step("Apply the settings", update(context)).await,
+        Job::Delete => delete::run(context, attempt).await,
+        Job::Cleanup => delete::clean_up(context, attempt).await,
+        Job::Switchover(wish) => switchover::run(context, attempt, wish).await,
+        Job::Failover(_) => Ok(()),
+        Job::Reclone(member) => reclone::run(context, attempt, *member).await,
+        Job::Repair(member) => reclone::see_through(context, attempt, *member).await,
+        Job::CreateDatabase(name) => attempt.step("Create the database", access::ensure_database(context, name)).await,
+        Job::DeleteDatabase(name) => attempt.step("Drop the database", access::drop_database(context, name)).await,
+        Job::CreateUser(name) => attempt.step("Create the user", access::ensure_user(context, name)).await,
+        Job::UpdateUser(name) => attempt.step("Change the user", access::ensure_user(context, name)).await,
+        Job::DeleteUser(name) => attempt.step("Drop the user", access::drop_user(context, name)).await,
+    }
+}
+
+async fn update(context: &Context) -> Outcome {
+    let (spec, _) = clusters::spec(&mut *context.worker.store.connect().await?, context.cluster.id).await?;
+    Ok(context.cluster.ask(move |topology, _| requests::set_policy(topology, spec.policy)).await?)
+}
