@@ -1,0 +1,97 @@
+//! Reads requests, and names the field when one cannot be read.
+
+use std::sync::Arc;
+
+use axum::{
+    body::Bytes,
+    extract::{FromRequest, FromRequestParts, Request, path::ErrorKind, rejection::PathRejection},
+    http::{StatusCode, request::Parts},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    problem::{Error, Result},
+    service::{Conditions, Service},
+};
+
+pub const BODY_LIMIT: usize = 256 << 10;
+
+/// serde names a missing field only in its message.
+fn blame(error: &serde_path_to_error::Error<impl std::fmt::Display>) -> Error {
+    let (path, message) = (error.path().to_string(), error.inner().to_string());
+    let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _place)| message);
+    match (message.strip_prefix("missing field `").map(|field| field.trim_end_matches('`')), path.as_str()) {
+        (Some(field), ".") => Error::invalid(field, "is required"),
+        (Some(field), parent) => Error::invalid(format!("{parent}.{field}"), "is required"),
+        (None, ".") => Error::invalid("body", message),
+        (None, field) => Error::invalid(field, message),
+    }
+}
+
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        match axum::extract::Path::from_request_parts(parts, state).await {
+            Ok(axum::extract::Path(value)) => Ok(Self(value)),
+            Err(PathRejection::FailedToDeserializePathParams(failure)) => Err(match failure.into_kind() {
+                ErrorKind::DeserializeError { key, message, .. } => Error::not_found(message).at(key),
+                other => Error::not_found(other.to_string()).at("path"),
+            }),
+            Err(other) => Err(anyhow::Error::from(other).into()),
+        }
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
+            .map(Self)
+            .map_err(|error| blame(&error))
+    }
+}
+
+/// For a change that takes no fields.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+/// A JSON object, which may be left out if it would be empty, and the headers that guard a change.
+pub struct Submitted<T>(pub T, pub Conditions);
+
+impl<T: DeserializeOwned + Serialize> FromRequest<Arc<Service>> for Submitted<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self> {
+        let headers = request.headers().clone();
+        let header = |name: &'static str| match headers.get(name).map(|value| value.to_str()) {
+            None => Ok(None),
+            Some(Ok(text)) if (1..=255).contains(&text.len()) => Ok(Some(text.to_owned())),
+            Some(_) => Err(Error::new(StatusCode::BAD_REQUEST, "must be 1 to 255 ASCII characters").at(name)),
+        };
+        let (key, if_match) = (header("Idempotency-Key")?, header("If-Match")?);
+        let route = format!("{} {}", request.method(), request.uri().path());
+        let bytes = Bytes::from_request(request, service).await.map_err(|failure| {
+            Error::new(failure.status(), format!("could not be read; it may have at most {BODY_LIMIT} bytes"))
+                .at("body")
+        })?;
+
+        let text = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
+        let malformed =
+            |cause: String| Error::new(StatusCode::BAD_REQUEST, format!("must be a JSON object: {cause}")).at("body");
+        serde_json::from_slice::<serde_json::Map<_, _>>(text).map_err(|error| malformed(error.to_string()))?;
+        let body: T = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text))
+            .map_err(|error| blame(&error))?;
+
+        let whole = serde_json::to_vec(&(route, &body)).map_err(anyhow::Error::from)?;
+        let idempotency = key.map(|key| (key, service.keys.master.fingerprint(&whole)));
+        Ok(Self(body, Conditions { idempotency, if_match }))
+    }
+}

@@ -1,0 +1,65 @@
+//! Counts and times requests for Prometheus.
+
+use std::{sync::Arc, time::Instant};
+
+use axum::{
+    extract::{MatchedPath, Request, State},
+    http::header,
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use prometheus_client::{
+    encoding::{EncodeLabelSet, text::encode},
+    metrics::{
+        family::Family,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::problem::Result;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Labels {
+    method: String,
+    /// The pattern, so that no tenant's names show.
+    route: String,
+    status: u16,
+}
+
+pub struct Metrics {
+    registry: Registry,
+    requests: Family<Labels, Histogram>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let requests =
+            Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 8)));
+        let mut registry = Registry::default();
+        registry.register("davit_api_request_duration_seconds", "Time taken to answer a request", requests.clone());
+        Self { registry, requests }
+    }
+}
+
+pub async fn measure(
+    State(metrics): State<Arc<Metrics>>,
+    route: MatchedPath,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (began, method) = (Instant::now(), request.method().to_string());
+    let response = next.run(request).await;
+    // A made-up method must not make a new series.
+    if response.status() != 405 && response.status() != 401 {
+        let labels = Labels { method, route: route.as_str().to_owned(), status: response.status().as_u16() };
+        metrics.requests.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
+    }
+    response
+}
+
+pub async fn show(State(metrics): State<Arc<Metrics>>) -> Result<impl IntoResponse> {
+    let mut text = String::new();
+    encode(&mut text, &metrics.registry).map_err(anyhow::Error::from)?;
+    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}

@@ -1,0 +1,147 @@
+//! The routes. One registration gives both a route and its entry in the OpenAPI document.
+
+mod access;
+mod clusters;
+mod hosts;
+mod operations;
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, State},
+    http::{Method, StatusCode, Uri, header},
+    middleware::from_fn_with_state,
+    response::{Html, IntoResponse, Redirect, Response},
+    routing::get,
+};
+use davit_model::{
+    Label,
+    api::{Operation, Problem},
+};
+use serde::Deserialize;
+use utoipa::{
+    IntoParams, IntoResponses, OpenApi,
+    openapi::{
+        self, Content, Ref, ResponseBuilder,
+        security::{Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::{
+    auth,
+    extract::BODY_LIMIT,
+    metrics::{self, Metrics},
+    problem::{Error, Result},
+    reference,
+    service::Service,
+};
+
+type Routes = OpenApiRouter<Arc<Service>>;
+type Shared = State<Arc<Service>>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Davit",
+        description = "Every call needs `Authorization: Bearer TOKEN`. A change to a cluster answers 202 with an \
+                       operation, and what it makes can be read at once. Errors are RFC 9457 problems."
+    ),
+    tags((name = "clusters"), (name = "members"), (name = "databases"), (name = "users"), (name = "operations"), (name = "fleet")),
+    components(schemas(Problem)),
+    security(("token" = []))
+)]
+struct Document;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct ProjectPath {
+    project: Label,
+}
+
+/// Documents what [`crate::extract::Submitted`] reads.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+#[expect(dead_code)]
+struct Guards {
+    /// Sending the same request with the same key again returns the first one's operation.
+    #[param(rename = "Idempotency-Key", nullable = false)]
+    key: Option<String>,
+    /// The cluster's ETag. The change is refused with 412 if anything in the cluster was changed since.
+    #[param(rename = "If-Match", nullable = false)]
+    if_match: Option<String>,
+}
+
+/// Under way. `Location` is the operation's address.
+#[derive(IntoResponses)]
+#[response(status = 202)]
+struct Accepted(Operation);
+
+impl IntoResponse for Accepted {
+    fn into_response(self) -> Response {
+        (StatusCode::ACCEPTED, [(header::LOCATION, format!("/v1/operations/{}", self.0.id))], Json(self.0))
+            .into_response()
+    }
+}
+
+/// The routes that need an API token, and those that check a token of their own.
+fn documented() -> (Routes, Routes) {
+    (clusters::routes().merge(access::routes()).merge(operations::routes()).merge(hosts::routes()), hosts::enrolment())
+}
+
+pub fn openapi() -> openapi::OpenApi {
+    let (guarded, open) = documented();
+    let mut document = Routes::with_openapi(Document::openapi()).merge(guarded).merge(open).into_openapi();
+    document.info.license = None;
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let problem = ResponseBuilder::new()
+        .description("The request failed and changed nothing.")
+        .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    for item in document.paths.paths.values_mut() {
+        for operation in [&mut item.get, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+        }
+    }
+    document
+}
+
+pub fn router(service: Arc<Service>) -> anyhow::Result<Router> {
+    let document = serde_json::to_value(openapi())?;
+    let (page, metrics) = (Html(reference::page(&document)?), Arc::new(Metrics::new()));
+    let (guarded, open) = documented();
+    Ok(Router::from(guarded)
+        .route_layer(from_fn_with_state(service.clone(), auth::require_token))
+        .merge(open)
+        .route_layer(from_fn_with_state(metrics.clone(), metrics::measure))
+        .route("/", get(Redirect::temporary("/docs")))
+        .route("/docs", get(page))
+        .route("/openapi.json", get(Json(document)))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics::show).with_state(metrics))
+        .fallback(async |uri: Uri| Error::not_found(format!("there is no route {}; /docs lists them", uri.path())))
+        .method_not_allowed_fallback(async |method: Method| {
+            Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
+        })
+        .layer(DefaultBodyLimit::max(BODY_LIMIT))
+        .with_state(service))
+}
+
+/// Ready while Postgres answers.
+async fn ready(State(service): Shared) -> Result<&'static str> {
+    service.store.connect().await?;
+    Ok("ok\n")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_committed_document_is_current() {
+        let committed = include_str!("../../../openapi/davit.json");
+        let current = super::openapi().to_pretty_json().unwrap() + "\n";
+        assert!(committed == current, "openapi/davit.json is stale; run `cargo xtask openapi`");
+    }
+}

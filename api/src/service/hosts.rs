@@ -1,0 +1,96 @@
+//! Hosts, and how their agents join.
+
+use axum::http::StatusCode;
+use davit_model::{
+    HostName,
+    api::{CreateHost, Enrol, Enrolment, Host, HostInvitation, Page},
+};
+use davit_store::{Conn, hosts};
+
+use super::{Paging, Service};
+use crate::problem::{Error, Result};
+
+fn missing(name: &HostName) -> Error {
+    Error::not_found(format!("there is no host {name}")).at("host")
+}
+
+async fn invite(conn: &mut Conn, name: &HostName) -> Result<HostInvitation> {
+    let enrolment_token = davit_keys::random_secret();
+    let expires_at = hosts::invite(conn, name, &davit_keys::hash_token(enrolment_token.expose()))
+        .await?
+        .ok_or_else(|| missing(name))?;
+    Ok(HostInvitation { name: name.clone(), enrolment_token, expires_at })
+}
+
+impl Service {
+    pub async fn hosts(&self, paging: &Paging) -> Result<Page<Host>> {
+        let (from, limit) = paging.window()?;
+        paging.page(hosts::list(&mut *self.store.connect().await?, from, limit).await?, |host| host.name.to_string())
+    }
+
+    pub async fn host(&self, name: &HostName) -> Result<Host> {
+        hosts::get(&mut *self.store.connect().await?, name).await?.ok_or_else(|| missing(name))
+    }
+
+    pub async fn create_host(&self, request: &CreateHost) -> Result<HostInvitation> {
+        let mut transaction = self.store.begin().await?;
+        if !hosts::insert(&mut transaction, &request.name, &request.zone, &request.pool.clone().unwrap_or_default())
+            .await?
+        {
+            return Err(Error::conflict(format!(
+                "there is a host {} already; invite it again for a new token",
+                request.name
+            ))
+            .at("name"));
+        }
+        let invitation = invite(&mut transaction, &request.name).await?;
+        davit_store::commit(transaction).await?;
+        Ok(invitation)
+    }
+
+    pub async fn invite_host(&self, name: &HostName) -> Result<HostInvitation> {
+        invite(&mut *self.store.connect().await?, name).await
+    }
+
+    pub async fn delete_host(&self, name: &HostName) -> Result<()> {
+        let mut transaction = self.store.begin().await?;
+        hosts::lock_placement(&mut transaction).await?;
+        hosts::get(&mut transaction, name).await?.ok_or_else(|| missing(name))?;
+        let tenants = hosts::tenants(&mut transaction, name).await?;
+        if !tenants.is_empty() {
+            return Err(Error::conflict(format!("{name} has members of these clusters: {}", tenants.join(", "))));
+        }
+        hosts::delete(&mut transaction, name).await?;
+        Ok(davit_store::commit(transaction).await?)
+    }
+
+    /// A refusal does not use up the token.
+    pub async fn enrol(&self, token_hash: &[u8], request: &Enrol) -> Result<Enrolment> {
+        let mut transaction = self.store.begin().await?;
+        let Some(name) = hosts::redeem(&mut transaction, token_hash).await? else {
+            let detail = "the enrolment token is unknown, used or expired; `davit host invite` makes another";
+            return Err(Error::new(StatusCode::UNAUTHORIZED, detail).at("Authorization"));
+        };
+        if request.agent.ip().is_unspecified() || request.agent.port() == 0 {
+            return Err(Error::invalid("agent", "must be an address and port that other hosts can reach"));
+        }
+        hosts::lock_placement(&mut transaction).await?;
+        let has_members = !hosts::tenants(&mut transaction, &name).await?.is_empty();
+        for (other, agent) in hosts::agents(&mut transaction).await? {
+            if other != name && agent.ip() == request.agent.ip() {
+                return Err(Error::conflict(format!("host {other} has that address")).at("agent"));
+            }
+            if other == name && agent != request.agent && has_members {
+                return Err(Error::conflict(format!("{name} has members, which others know at {agent}; listen there"))
+                    .at("agent"));
+            }
+        }
+        let authority = &self.keys.authority;
+        let certificate = authority
+            .agent(&name, &request.public_key)
+            .map_err(|_| Error::invalid("public_key", "is not a public key in PEM"))?;
+        hosts::enrol(&mut transaction, &name, request.agent, request.capacity).await?;
+        davit_store::commit(transaction).await?;
+        Ok(Enrolment { name, certificate, ca: authority.certificate().to_owned() })
+    }
+}

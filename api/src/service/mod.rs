@@ -1,0 +1,169 @@
+//! The use cases. They know nothing of routes, so that other front ends can share them.
+
+mod access;
+mod clusters;
+mod hosts;
+mod operations;
+
+use axum::http::StatusCode;
+use davit_keys::Keys;
+use davit_model::{
+    Label, OperationId,
+    api::{ClusterStatus, Operation, Page},
+};
+use davit_store::{Conn, Job, Store, Transaction, clusters::Stored, projects, queue};
+use serde::Deserialize;
+use tokio::sync::broadcast;
+use utoipa::IntoParams;
+
+use crate::{
+    Config,
+    problem::{Error, Result},
+};
+
+pub struct Service {
+    pub store: Store,
+    pub keys: Keys,
+    pub config: Config,
+    pub announcements: broadcast::Sender<Option<OperationId>>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct ClusterPath {
+    pub project: Label,
+    pub cluster: Label,
+}
+
+/// What a caller has asked to hold before a change is made.
+#[derive(Default)]
+pub struct Conditions {
+    /// The key, and a fingerprint of the request.
+    pub idempotency: Option<(String, Vec<u8>)>,
+    pub if_match: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+    /// Items a page, 1 to 500. Default: 100.
+    pub limit: Option<i64>,
+}
+
+impl Paging {
+    /// The first key to read, and how many items: one more than the page, whose key is the next cursor.
+    fn window(&self) -> Result<(&str, i64)> {
+        let cursor = self.cursor.as_deref().unwrap_or_default();
+        if cursor.contains('\0') {
+            return Err(Error::invalid("cursor", "is not one that a page gave"));
+        }
+        Ok((cursor, within("limit", self.limit.unwrap_or(100), 1, 500)? + 1))
+    }
+
+    fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> String) -> Result<Page<T>> {
+        let full = items.len() as i64 == self.window()?.1;
+        Ok(Page { next_cursor: items.pop_if(|_| full).as_ref().map(key), items })
+    }
+}
+
+fn within<T: PartialOrd + std::fmt::Display>(field: &str, value: T, least: T, most: T) -> Result<T> {
+    if value >= least && value <= most {
+        Ok(value)
+    } else {
+        Err(Error::invalid(field, format!("must be between {least} and {most}")))
+    }
+}
+
+async fn require_project(conn: &mut Conn, project: &Label) -> Result<()> {
+    let exists = projects::exists(conn, project).await?;
+    exists.then_some(()).ok_or_else(|| Error::not_found(format!("there is no project {project}")).at("project"))
+}
+
+impl ClusterPath {
+    fn missing(&self) -> Error {
+        Error::not_found(format!("project {} has no cluster {}", self.project, self.cluster)).at("cluster")
+    }
+
+    async fn find(&self, conn: &mut Conn) -> Result<Stored> {
+        davit_store::clusters::get(conn, &self.project, &self.cluster).await?.ok_or_else(|| self.missing())
+    }
+}
+
+impl Conditions {
+    /// The operation that this same request has made before.
+    async fn replay(&self, conn: &mut Conn, project: &Label) -> Result<Option<Operation>> {
+        let Some((key, fingerprint)) = &self.idempotency else { return Ok(None) };
+        match davit_store::operations::recall(conn, project, key).await? {
+            Some((id, earlier)) if earlier == *fingerprint => Ok(davit_store::operations::get(conn, id).await?),
+            Some(_) => Err(Error::invalid("Idempotency-Key", "was used for a different request; send a new key")),
+            None => Ok(None),
+        }
+    }
+
+    fn check(&self, revision: Option<i64>) -> Result<()> {
+        let matches = |tag: &str| revision.is_some_and(|it| tag == "*" || tag.trim_matches('"') == it.to_string());
+        if self.if_match.as_ref().is_none_or(|tags| tags.split(',').map(str::trim).any(matches)) {
+            return Ok(());
+        }
+        Err(Error::new(StatusCode::PRECONDITION_FAILED, "the cluster has changed; read it again for its ETag")
+            .at("If-Match"))
+    }
+
+    /// Commits a change together with its task.
+    async fn submit(
+        &self,
+        mut transaction: Transaction,
+        id: OperationId,
+        cluster: davit_model::ClusterId,
+        job: Job,
+    ) -> Result<Operation> {
+        queue::enqueue(&mut transaction, id, cluster, &job).await?;
+        if let Some((key, fingerprint)) = &self.idempotency {
+            davit_store::operations::remember(&mut transaction, id, key, fingerprint).await?;
+        }
+        let operation = operations::find(&mut transaction, id).await?;
+        davit_store::commit(transaction).await?;
+        Ok(operation)
+    }
+}
+
+/// Refuses a change to a cluster that cannot carry it out.
+fn require_alive(stored: &Stored) -> Result<()> {
+    let name = &stored.cluster.name;
+    match stored.cluster.status {
+        ClusterStatus::Creating | ClusterStatus::Running => Ok(()),
+        ClusterStatus::Failed => {
+            Err(Error::conflict(format!("{name} was not created; retry that operation, or delete it")))
+        }
+        ClusterStatus::Deleting => Err(Error::conflict(format!("{name} is being deleted"))),
+    }
+}
+
+impl Service {
+    /// Makes a change to a cluster, alone and all or nothing. `make` may alter the spec, and names the job.
+    async fn change(
+        &self,
+        at: &ClusterPath,
+        conditions: &Conditions,
+        make: impl AsyncFnOnce(&mut Conn, &mut Stored, OperationId) -> Result<Job>,
+    ) -> Result<Operation> {
+        let mut transaction = self.store.begin().await?;
+        if let Some(operation) = conditions.replay(&mut transaction, &at.project).await? {
+            return Ok(operation);
+        }
+        let mut stored = davit_store::clusters::lock(&mut transaction, &at.project, &at.cluster)
+            .await?
+            .ok_or_else(|| at.missing())?;
+        conditions.check(Some(stored.revision))?;
+        let id = OperationId::random();
+        let job = make(&mut transaction, &mut stored, id).await?;
+        if !matches!(job, Job::Delete) {
+            require_alive(&stored)?;
+        }
+        davit_store::clusters::revise(&mut transaction, &stored.spec).await?;
+        conditions.submit(transaction, id, stored.cluster.id, job).await
+    }
+}
