@@ -1,0 +1,99 @@
+//! Calls the REST API.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use davit_model::{
+    Secret,
+    api::{Page, Problem},
+};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::exit::Failure;
+
+pub struct Client {
+    http: reqwest::Client,
+    url: String,
+    token: Secret,
+}
+
+impl Client {
+    pub fn new(url: &str, token: &str) -> anyhow::Result<Self> {
+        let url = url.trim().trim_end_matches('/').to_owned();
+        let parsed = reqwest::Url::parse(&url).ok().filter(|url| url.scheme().starts_with("http"));
+        let parsed = parsed.ok_or_else(|| {
+            Failure::Input(format!("the API's address, {url:?}, must start with http:// or https://"))
+        })?;
+        let mut http =
+            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(60));
+        if parsed.scheme() == "http" {
+            // Reading the system's certificates would be most of a command's running time, and a proxy would see the token.
+            http = http.tls_certs_only([]).no_proxy();
+        }
+        Ok(Self { http: http.build()?, url, token: Secret::new(token.trim()) })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(self.token.expose())
+    }
+
+    async fn checked(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let reply = request.send().await.map_err(|error| {
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            Failure::NoAccess(format!("cannot reach Davit at {}: {cause}", self.url))
+        })?;
+        let status = reply.status();
+        if status.is_success() {
+            return Ok(reply);
+        }
+        let detail = reply
+            .json()
+            .await
+            .map_or_else(|_| format!("{} answered {status}", self.url), |problem: Problem| problem.detail);
+        Err(match status.as_u16() {
+            401 | 403 | 502..=504 => Failure::NoAccess(detail).into(),
+            404 => Failure::NotFound(detail).into(),
+            409 | 412 => Failure::Conflict(detail).into(),
+            400..=499 => Failure::Input(detail).into(),
+            _ => anyhow!(detail),
+        })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        Ok(self.checked(self.request(Method::GET, path)).await?.json().await?)
+    }
+
+    /// Follows the cursor until it has `most` items, or all.
+    pub async fn list<T: DeserializeOwned>(&self, path: &str, most: usize) -> anyhow::Result<Vec<T>> {
+        let (mut items, mut cursor) = (Vec::new(), None);
+        while items.len() < most {
+            let request = self.request(Method::GET, path).query(&[("limit", (most - items.len()).min(500))]);
+            let page: Page<T> = self.checked(request.query(&[("cursor", cursor)])).await?.json().await?;
+            items.extend(page.items);
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                break;
+            }
+        }
+        Ok(items)
+    }
+
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        Ok(self.checked(self.request(method, path).json(body)).await?.json().await?)
+    }
+
+    /// For a request with no body.
+    pub async fn call(&self, method: Method, path: &str) -> anyhow::Result<Response> {
+        self.checked(self.request(method, path)).await
+    }
+}

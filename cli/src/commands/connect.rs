@@ -1,0 +1,171 @@
+//! Opens the engine's own client on a cluster.
+//!
+//! The machine's resolver need not know Davit's names. The client talks to a relay on loopback, which asks Davit's DNS
+//! at each connect; so when the client reconnects after a failover, it finds the new primary.
+
+use std::{
+    ffi::OsString,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use davit_model::{
+    DatabaseName, GrantRole, Label, UserName,
+    api::{Cluster, ClusterStatus, Fleet, User},
+};
+use hickory_proto::{
+    op::{Message, Query},
+    rr::{Name, RecordType},
+};
+use tokio::{
+    net::{TcpListener, TcpStream, UdpSocket},
+    signal::unix::{SignalKind, signal},
+    time::{sleep, timeout},
+};
+
+use super::{Session, logins};
+use crate::{exit::Failure, install};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Connect {
+    name: Label,
+    /// Connect to a replica
+    #[arg(long)]
+    ro: bool,
+    /// Its password is the one that this CLI generated, or that in MYSQL_PWD, or is asked for [default: the oldest]
+    #[arg(long, short)]
+    user: Option<UserName>,
+    /// [default: one that the user has a grant on]
+    #[arg(long)]
+    database: Option<DatabaseName>,
+    /// The client to run [default: that of the pinned MySQL]
+    #[arg(long, env = "DAVIT_MYSQL_CLIENT")]
+    client: Option<PathBuf>,
+    /// Passed on to the client, such as: -- -e 'SELECT 1'
+    #[arg(last = true)]
+    arguments: Vec<OsString>,
+}
+
+impl Connect {
+    /// Exits as the client does.
+    pub async fn run(&self, session: &Session) -> anyhow::Result<ExitCode> {
+        let cluster: Cluster = session.client.get(&session.cluster(&self.name)).await?;
+        if cluster.status != ClusterStatus::Running {
+            bail!(Failure::Conflict(format!("{} is not running: its status is {}", self.name, cluster.status)));
+        }
+        let fleet: Fleet = session.client.get("/v1/fleet").await?;
+        let user = self.user(session, &cluster).await?;
+        let owned = user.grants.iter().min_by_key(|grant| grant.role != GrantRole::Owner).map(|grant| &grant.database);
+        let name = if self.ro { &cluster.endpoints.ro } else { &cluster.endpoints.rw };
+        let target = Arc::new(Target {
+            name: Name::from_ascii(format!("{name}."))?,
+            port: cluster.endpoints.port,
+            servers: fleet.dns,
+        });
+        target.resolve().await?;
+
+        let ca = tempfile::NamedTempFile::new()?;
+        std::fs::write(&ca, fleet.ca)?;
+        let relay = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let program = match &self.client {
+            Some(client) => client.clone(),
+            None => install::MYSQL.home().await?.join("bin/mysql"),
+        };
+        let mut client = tokio::process::Command::new(&program);
+        // Option files could name another server, or another password.
+        client.args(["--no-defaults", "--protocol=TCP", "--host=127.0.0.1", "--default-character-set=utf8mb4"]);
+        client.args([format!("--port={}", relay.local_addr()?.port()), format!("--user={}", user.name)]);
+        client.args([
+            "--ssl-mode=VERIFY_CA".into(),
+            format!("--ssl-ca={}", ca.path().display()),
+            format!("--prompt={}> ", self.name),
+        ]);
+        client.args(self.database.as_ref().or(owned).map(|database| format!("--database={database}")));
+        match logins::recall(cluster.id, &user.name) {
+            _ if std::env::var_os("MYSQL_PWD").is_some() => &mut client,
+            Some(password) => client.env("MYSQL_PWD", password.expose()),
+            None => client.arg("--password"),
+        };
+        // Ctrl-C is the client's, to cancel a statement with.
+        let _interrupts = signal(SignalKind::interrupt())?;
+        let mut client =
+            client.args(&self.arguments).spawn().with_context(|| format!("cannot run {}", program.display()))?;
+        loop {
+            tokio::select! {
+                status = client.wait() => return Ok(ExitCode::from(status?.code().map_or(1, |code| code as u8))),
+                accepted = relay.accept() => drop(tokio::spawn(target.clone().relay(accepted?.0))),
+            }
+        }
+    }
+
+    async fn user(&self, session: &Session, cluster: &Cluster) -> anyhow::Result<User> {
+        let users = format!("{}/users", session.cluster(&self.name));
+        if let Some(name) = &self.user {
+            return session.client.get(&format!("{users}/{name}")).await;
+        }
+        let users: Vec<User> = session.client.list(&users, usize::MAX).await?;
+        let best =
+            users.into_iter().min_by_key(|user| (logins::recall(cluster.id, &user.name).is_none(), user.created_at));
+        Ok(best.ok_or_else(|| Failure::NotFound(format!("{} has no user; `davit user create` makes one", self.name)))?)
+    }
+}
+
+struct Target {
+    name: Name,
+    port: u16,
+    /// If the API names none, the machine's resolver is asked.
+    servers: Vec<SocketAddr>,
+}
+
+impl Target {
+    async fn resolve(&self) -> anyhow::Result<SocketAddr> {
+        if self.servers.is_empty() {
+            let mut addresses = tokio::net::lookup_host((self.name.to_ascii(), self.port)).await?;
+            return addresses.next().with_context(|| format!("{} has no address", self.name));
+        }
+        for &server in &self.servers {
+            for kind in [RecordType::A, RecordType::AAAA] {
+                if let Ok(Ok(Some(address))) = timeout(Duration::from_secs(1), self.ask(server, kind)).await {
+                    return Ok(SocketAddr::new(address, self.port));
+                }
+            }
+        }
+        bail!("none of Davit's DNS servers, {:?}, gave an address for {}", self.servers, self.name)
+    }
+
+    async fn ask(&self, server: SocketAddr, kind: RecordType) -> anyhow::Result<Option<IpAddr>> {
+        let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let socket = UdpSocket::bind((any, 0)).await?;
+        socket.connect(server).await?;
+        socket.send(&Message::query().add_query(Query::query(self.name.clone(), kind)).to_vec()?).await?;
+        let mut reply = [0; 4096];
+        let length = socket.recv(&mut reply).await?;
+        Ok(Message::from_vec(&reply[..length])?.answers.iter().find_map(|record| record.data.ip_addr()))
+    }
+
+    /// Waits out a failover, during which the name still leads to the primary that failed.
+    async fn relay(self: Arc<Self>, mut client: TcpStream) -> anyhow::Result<()> {
+        let connect = async {
+            loop {
+                let attempt = timeout(Duration::from_secs(1), async {
+                    anyhow::Ok(TcpStream::connect(self.resolve().await?).await?)
+                });
+                match attempt.await {
+                    Ok(Ok(server)) => return server,
+                    _ => sleep(Duration::from_millis(10)).await,
+                }
+            }
+        };
+        let mut server = timeout(PATIENCE, connect).await?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        tokio::io::copy_bidirectional(&mut client, &mut server).await?;
+        Ok(())
+    }
+}

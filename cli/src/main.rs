@@ -1,0 +1,101 @@
+//! The one `davit` binary: every server role, the client commands, and `up`.
+
+mod client;
+mod commands;
+mod exit;
+mod init;
+mod install;
+mod output;
+mod up;
+
+use std::{io::IsTerminal, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+/// A self-hosted database service that fails over in a fraction of a second and loses no acknowledged write
+#[derive(Parser)]
+#[command(name = "davit", version, after_help = exit::HELP)]
+struct Cli {
+    /// Tables for people, or JSON for scripts
+    #[arg(long, short, global = true, value_enum, ignore_case = true, default_value_t, env = "DAVIT_OUTPUT")]
+    output: output::Format,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole fleet on this machine
+    Up(up::Config),
+    /// Create, inspect, connect to and switch over clusters
+    Cluster(commands::Group<commands::cluster::Command>),
+    /// A cluster's databases
+    Database(commands::Group<commands::access::DatabaseCommand>),
+    /// A cluster's users and their grants
+    User(commands::Group<commands::access::UserCommand>),
+    /// Follow, cancel and retry operations
+    Operation(commands::Group<commands::operation::Command>),
+    /// The hosts that members run on
+    Host(commands::Group<commands::host::Command>),
+    /// Set up a control plane: its keys, its schema and an API token
+    Init(init::Config),
+    /// Download the pinned MySQL, PostgreSQL and etcd, and print where they are
+    Install,
+    /// Run the REST API
+    Api(davit_api::Config),
+    /// Run a worker, which drives clusters
+    Worker(davit_worker::Config),
+    /// Run this host's agent
+    Agent(davit_agent::Config),
+    /// Run the DNS server
+    Dns(davit_worker::dns::Config),
+    /// Print the OpenAPI document
+    Openapi,
+    /// Print a script that completes commands in your shell
+    Completion { shell: clap_complete::Shell },
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Cli { output, command } = Cli::parse();
+    let serves = matches!(command, Command::Api(_) | Command::Worker(_) | Command::Agent(_) | Command::Dns(_));
+    let levels = std::env::var("DAVIT_LOG").unwrap_or_else(|_| if serves { "warn,davit=info" } else { "error" }.into());
+    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(levels)).with_target(false);
+    logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    run(command, output).await.unwrap_or_else(|error| exit::report(&error))
+}
+
+async fn run(command: Command, format: output::Format) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Up(config) => up::run(config).await?,
+        Command::Cluster(group) => return group.command.run(&group.options.session(format)?).await,
+        Command::Database(group) => group.command.run(&group.options.session(format)?).await?,
+        Command::User(group) => group.command.run(&group.options.session(format)?).await?,
+        Command::Operation(group) => group.command.run(&group.options.session(format)?).await?,
+        Command::Host(group) => group.command.run(&group.options.session(format)?).await?,
+        Command::Init(config) => init::run(config).await?,
+        Command::Install => install::run(format).await?,
+        Command::Api(config) => davit_api::run(config).await?,
+        Command::Worker(config) => davit_worker::run(config).await?,
+        Command::Agent(config) => davit_agent::run(config).await?,
+        Command::Dns(config) => davit_worker::dns::run(config).await?,
+        Command::Openapi => output::line(davit_api::openapi().to_pretty_json()?)?,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "davit", &mut script);
+            output::line(String::from_utf8(script)?)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_commands_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,135 @@
+//! A local fleet's folder, and how the CLI finds it.
+
+use std::{
+    fs::File,
+    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use davit_model::{Format, HostName, Label, Secret};
+use serde::{Deserialize, Serialize};
+
+use super::{API_PORT, Config, postgres};
+use crate::exit::Failure;
+
+const FLEET_FILE: &str = "fleet.json";
+
+/// Where the CLI keeps this user's things.
+pub fn user_dir() -> anyhow::Result<PathBuf> {
+    Ok(dirs::data_dir().context("there is no home folder; set XDG_DATA_HOME")?.join("davit"))
+}
+
+/// What must stay the same across restarts.
+#[derive(Serialize, Deserialize)]
+pub struct Settings {
+    format: Format<1>,
+    /// The control plane's.
+    pub address: IpAddr,
+    /// Hosts are in 127.A.B.0/24.
+    network: [u8; 2],
+    pub hosts: u8,
+    pub token: Secret,
+    pub postgres_password: Secret,
+}
+
+impl Settings {
+    pub fn host_address(&self, number: u8) -> IpAddr {
+        Ipv4Addr::new(127, self.network[0], self.network[1], 10 + number).into()
+    }
+
+    pub fn database_url(&self) -> String {
+        let (password, server) = (self.postgres_password.expose(), SocketAddr::new(self.address, postgres::PORT));
+        format!("postgres://davit:{password}@{server}/postgres")
+    }
+
+    /// Picks at random one of 60,000 networks that no running fleet has.
+    fn new(address: Option<IpAddr>) -> anyhow::Result<Self> {
+        let control = |[a, b]: [u8; 2]| IpAddr::from([127, a, b, 1]);
+        let mut networks = std::iter::repeat_with(|| [rand::random_range(16..=254), rand::random()]).take(100);
+        let network = networks.find(|&network| TcpListener::bind((control(network), API_PORT)).is_ok());
+        let network = network.with_context(|| format!("port {API_PORT} is taken on every loopback address"))?;
+        let (token, postgres_password) = (davit_keys::random_secret(), davit_keys::random_secret());
+        Ok(Self {
+            format: Format,
+            address: address.unwrap_or(control(network)),
+            network,
+            hosts: 0,
+            token,
+            postgres_password,
+        })
+    }
+}
+
+/// Returns the folder's full path, its settings, and a lock that keeps a second `davit up` out.
+pub fn open(dir: &Path, config: &Config) -> anyhow::Result<(PathBuf, Settings, File)> {
+    davit_keys::create_private_dir(dir)?;
+    let dir = dir.canonicalize()?;
+    let lock = File::create(dir.join("up.lock"))?;
+    lock.try_lock().map_err(|_| Failure::Conflict(format!("a fleet is running in {} already", dir.display())))?;
+
+    let file = dir.join("settings.json");
+    let mut settings: Settings = if file.exists() {
+        serde_json::from_slice(&std::fs::read(&file)?).with_context(|| format!("cannot read {}", file.display()))?
+    } else {
+        Settings { hosts: config.hosts.unwrap_or(4), ..Settings::new(config.address)? }
+    };
+    let hosts = config.hosts.unwrap_or(settings.hosts);
+    ensure!(
+        hosts >= settings.hosts,
+        Failure::Input(format!("--hosts: this fleet has {}, which may hold data", settings.hosts))
+    );
+    ensure!(
+        config.address.is_none_or(|address| address == settings.address),
+        Failure::Input(format!("--address: this fleet was made at {}", settings.address))
+    );
+    settings.hosts = hosts;
+    davit_keys::write_private(&file, serde_json::to_vec_pretty(&settings)?)?;
+    // Whoever waits for this file must not take the last run's for it.
+    std::fs::remove_file(dir.join(FLEET_FILE)).ok();
+    Ok((dir, settings, lock))
+}
+
+/// Makes this the fleet that the CLI uses. Without a home folder, the CLI has to be told with `--dir`.
+pub fn make_current(dir: &Path) {
+    let point = || {
+        davit_keys::create_private_dir(&user_dir()?)?;
+        davit_keys::write_private(&user_dir()?.join("current"), dir.as_os_str().as_encoded_bytes())
+    };
+    if let Err(error) = point() {
+        eprintln!("warning: set DAVIT_DIR={} for other commands: {error:#}", dir.display());
+    }
+}
+
+/// Tells clients and scripts about a fleet that is ready.
+#[derive(Serialize, Deserialize)]
+pub struct FleetFile {
+    pub url: String,
+    pub token: Secret,
+    pub project: Label,
+    pub dns: SocketAddr,
+    pub ca_file: PathBuf,
+    pub hosts: Vec<FleetHost>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FleetHost {
+    pub name: HostName,
+    pub zone: Label,
+    pub address: IpAddr,
+    pub agent_pid: Option<u32>,
+}
+
+impl FleetFile {
+    pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
+        davit_keys::write_private(&dir.join(FLEET_FILE), serde_json::to_string_pretty(self)? + "\n")
+    }
+
+    pub fn find(dir: Option<&Path>) -> anyhow::Result<Self> {
+        let current = || std::fs::read_to_string(user_dir().ok()?.join("current")).ok().map(PathBuf::from);
+        let text = dir.map(Path::to_owned).or_else(current).and_then(|dir| std::fs::read(dir.join(FLEET_FILE)).ok());
+        let missing =
+            || Failure::NoAccess("found no fleet: start one with `davit up`, or set DAVIT_URL and DAVIT_TOKEN".into());
+        Ok(serde_json::from_slice(&text.ok_or_else(missing)?)?)
+    }
+}

@@ -1,0 +1,244 @@
+//! `davit up`: a whole fleet on one machine, each host on a loopback address of its own.
+
+mod folder;
+mod postgres;
+mod supervisor;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context;
+use davit_model::{
+    HostName, Label,
+    api::{CreateHost, Host, HostInvitation},
+};
+pub use folder::{FleetFile, user_dir};
+use folder::{FleetHost, Settings};
+use reqwest::Method;
+use rustix::process::Signal;
+use supervisor::Supervisor;
+use tokio::{
+    net::TcpStream,
+    process::Command,
+    signal::unix::{SignalKind, signal},
+};
+
+use crate::{client::Client, exit::Failure, init, install, output};
+
+const API_PORT: u16 = 7400;
+const AGENT_PORT: u16 = 7401;
+const DNS_PORT: u16 = 7453;
+const ETCD_PORT: u16 = 7379;
+const ZONES: [&str; 3] = ["a", "b", "c"];
+
+#[derive(Debug, clap::Args)]
+pub struct Config {
+    /// Where the fleet keeps its data and logs [default: ~/.local/share/davit/fleet]
+    #[arg(long, env = "DAVIT_DIR")]
+    dir: Option<PathBuf>,
+    /// How many hosts, over zones a, b and c; a fleet can grow but not shrink [default: 4, or as many as before]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(0..=200))]
+    hosts: Option<u8>,
+    /// How many workers
+    #[arg(long, default_value_t = 2)]
+    workers: u8,
+    /// Where a new fleet's control plane listens; etcd there has no authentication [default: a loopback address]
+    #[arg(long)]
+    address: Option<IpAddr>,
+}
+
+struct Fleet {
+    dir: PathBuf,
+    settings: Settings,
+    supervisor: Supervisor,
+}
+
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let dir = config.dir.clone().map_or_else(|| user_dir().map(|dir| dir.join("fleet")), Ok)?;
+    let (dir, settings, _lock) = folder::open(&dir, &config)?;
+    let mut signals =
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+    let told_to_stop = futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
+
+    let mut fleet = Fleet { supervisor: Supervisor::new(&dir)?, dir, settings };
+    let outcome = tokio::select! {
+        Err(error) = fleet.start_and_watch(config.workers) => Err(error),
+        _ = told_to_stop => Ok(()),
+    };
+    fleet.supervisor.stop().await;
+    // With the workers and agents gone, nothing takes this for a failure. The engines recover at the next start.
+    davit_agent::kill_engines(&fleet.dir.join("hosts")).await?;
+    outcome
+}
+
+impl Fleet {
+    async fn start_and_watch(&mut self, workers: u8) -> anyhow::Result<std::convert::Infallible> {
+        let (mysql, postgresql, etcd) =
+            (install::MYSQL.home().await?, install::POSTGRESQL.home().await?, install::ETCD.home().await?);
+        eprintln!("Starting the fleet in {}", self.dir.display());
+        let client = self.start_control_plane(&postgresql, &etcd, workers).await?;
+        for number in 1..=self.settings.hosts {
+            self.start_host(number, &mysql, &client).await?;
+        }
+        let expected: Vec<FleetHost> = self.hosts()?;
+        let all_online = async || {
+            let hosts: Vec<Host> = client.list("/v1/hosts", usize::MAX).await.unwrap_or_default();
+            workers == 0 || expected.iter().all(|ours| hosts.iter().any(|host| host.name == ours.name && host.online))
+        };
+        self.supervisor.wait_until("the hosts to come online", all_online).await?;
+        self.fleet_file()?.save(&self.dir)?;
+        folder::make_current(&self.dir);
+        output::line(self.welcome())?;
+        loop {
+            self.supervisor.restart_one().await?;
+            self.fleet_file()?.save(&self.dir)?;
+        }
+    }
+
+    fn at(&self, port: u16) -> SocketAddr {
+        SocketAddr::new(self.settings.address, port)
+    }
+
+    /// A role of this same binary. Its settings come only from here, and its secrets not on the command line.
+    fn role(&self, role: &str) -> anyhow::Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .arg(role)
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name == "DAVIT_LOG" || name == "RUST_BACKTRACE"));
+        Ok(command)
+    }
+
+    fn control_role(&self, role: &str) -> anyhow::Result<Command> {
+        let mut command = self.role(role)?;
+        command.env("DAVIT_DATABASE_URL", self.settings.database_url()).env("DAVIT_KEYS", self.dir.join("keys"));
+        command.env("DAVIT_ETCD", format!("http://{}", self.at(ETCD_PORT)));
+        Ok(command)
+    }
+
+    async fn start_control_plane(
+        &mut self,
+        postgresql: &Path,
+        etcd_home: &Path,
+        workers: u8,
+    ) -> anyhow::Result<Client> {
+        let (clients, peers) = (format!("http://{}", self.at(ETCD_PORT)), format!("http://{}", self.at(ETCD_PORT + 1)));
+        let mut etcd = Command::new(etcd_home.join("bin/etcd"));
+        etcd.env_clear()
+            .arg("--data-dir")
+            .arg(self.dir.join("etcd"))
+            .args(["--logger=zap", "--auto-compaction-retention=1h"]);
+        etcd.args([
+            "--listen-client-urls",
+            &clients,
+            "--advertise-client-urls",
+            &clients,
+            "--listen-peer-urls",
+            &peers,
+        ]);
+        etcd.args(["--initial-advertise-peer-urls", &peers, "--initial-cluster", &format!("default={peers}")]);
+        self.supervisor.start("etcd", etcd, Signal::TERM)?;
+
+        let postgres = postgres::command(postgresql, &self.dir, &self.settings).await?;
+        self.supervisor.start("postgres", postgres, Signal::INT)?;
+        let (url, keys) = (self.settings.database_url(), self.dir.join("keys"));
+        let store = davit_store::Store::new(&url)?;
+        let listens = async |address| TcpStream::connect(address).await.is_ok();
+        let address = self.at(postgres::PORT);
+        self.supervisor
+            .wait_until("Postgres", async || listens(address).await && store.connect().await.is_ok())
+            .await?;
+        init::set_up(&url, &keys, &Label::default(), &self.settings.token).await?;
+
+        let (api_address, dns_address) = (self.at(API_PORT), self.at(DNS_PORT));
+        let mut api = self.control_role("api")?;
+        api.args(["--listen", &api_address.to_string(), "--dns", &dns_address.to_string()]);
+        self.supervisor.start("api", api, Signal::TERM)?;
+        let mut dns = self.control_role("dns")?;
+        dns.args(["--listen", &dns_address.to_string()]);
+        self.supervisor.start("dns", dns, Signal::TERM)?;
+        for (number, zone) in (1..=workers).zip(ZONES.iter().cycle().skip(1)) {
+            let (name, mut worker) = (format!("worker-{number}"), self.control_role("worker")?);
+            worker.args(["--name", &name, "--zone", zone]);
+            self.supervisor.start(&name, worker, Signal::TERM)?;
+        }
+        self.supervisor
+            .wait_until("the API and DNS", async || listens(api_address).await && listens(dns_address).await)
+            .await?;
+        Client::new(&format!("http://{api_address}"), self.settings.token.expose())
+    }
+
+    fn host(&self, number: u8) -> anyhow::Result<FleetHost> {
+        let name: HostName = format!("h{number}").parse().map_err(anyhow::Error::msg)?;
+        Ok(FleetHost {
+            zone: ZONES[usize::from(number - 1) % ZONES.len()].parse().map_err(anyhow::Error::msg)?,
+            address: self.settings.host_address(number),
+            agent_pid: self.supervisor.pid(&format!("agent-{name}")),
+            name,
+        })
+    }
+
+    fn hosts(&self) -> anyhow::Result<Vec<FleetHost>> {
+        (1..=self.settings.hosts).map(|number| self.host(number)).collect()
+    }
+
+    async fn start_host(&mut self, number: u8, mysql: &Path, client: &Client) -> anyhow::Result<()> {
+        let FleetHost { name, zone, address, .. } = self.host(number)?;
+        let dir = self.dir.join("hosts").join(name.as_str());
+        let mut agent = self.role("agent")?;
+        agent
+            .arg("--dir")
+            .arg(&dir)
+            .arg("--mysql-home")
+            .arg(mysql)
+            .args(["--listen", &SocketAddr::new(address, AGENT_PORT).to_string()]);
+        if !dir.join("identity.json").exists() {
+            let added =
+                client.send(Method::POST, "/v1/hosts", &CreateHost { name: name.clone(), zone, pool: None }).await;
+            let invitation: HostInvitation = match added {
+                Err(error) if matches!(error.downcast_ref(), Some(Failure::Conflict(_))) => {
+                    client.call(Method::POST, &format!("/v1/hosts/{name}/invitations")).await?.json().await?
+                }
+                added => added.with_context(|| format!("cannot add host {name}"))?,
+            };
+            agent.env("DAVIT_URL", client.url()).env("DAVIT_ENROLMENT_TOKEN", invitation.enrolment_token.expose());
+        }
+        self.supervisor.start(&format!("agent-{name}"), agent, Signal::TERM)
+    }
+
+    fn fleet_file(&self) -> anyhow::Result<FleetFile> {
+        Ok(FleetFile {
+            url: format!("http://{}", self.at(API_PORT)),
+            token: self.settings.token.clone(),
+            project: Label::default(),
+            dns: self.at(DNS_PORT),
+            ca_file: self.dir.join("keys").join(davit_keys::CA_FILE),
+            hosts: self.hosts()?,
+        })
+    }
+
+    fn welcome(&self) -> String {
+        let program = std::env::current_exe().unwrap_or_default();
+        let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+            .any(|dir| dir.join("davit").canonicalize().is_ok_and(|found| found == program));
+        let path =
+            program.parent().filter(|_| !on_path).map(|dir| format!("  export PATH=\"{}:$PATH\"\n", dir.display()));
+        let facts = output::facts([
+            ("API reference", format!("http://{}/docs", self.at(API_PORT))),
+            ("DNS", self.at(DNS_PORT).to_string()),
+            ("Hosts", self.settings.hosts.to_string()),
+            ("Logs", self.dir.join("logs").display().to_string()),
+        ]);
+        format!(
+            "Davit is ready. Ctrl-C stops it and keeps its data.\n\n{facts}\n\nNext, in another terminal:\n\n{}  \
+             davit cluster create shop --engine mysql\n  davit cluster connect shop",
+            path.unwrap_or_default()
+        )
+    }
+}
+
+/// How long anything may take to start.
+const START_LIMIT: Duration = Duration::from_secs(120);
