@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use axum::{
     body::Bytes,
-    extract::{FromRequest, FromRequestParts, Request, path::ErrorKind, rejection::PathRejection},
+    extract::{FromRequest, FromRequestParts, RawPathParams, Request},
     http::{StatusCode, request::Parts},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, value::MapDeserializer},
+};
 
 use crate::{
     problem::{Error, Result},
@@ -34,14 +37,11 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        match axum::extract::Path::from_request_parts(parts, state).await {
-            Ok(axum::extract::Path(value)) => Ok(Self(value)),
-            Err(PathRejection::FailedToDeserializePathParams(failure)) => Err(match failure.into_kind() {
-                ErrorKind::DeserializeError { key, message, .. } => Error::not_found(message).at(key),
-                other => Error::not_found(other.to_string()).at("path"),
-            }),
-            Err(other) => Err(anyhow::Error::from(other).into()),
-        }
+        let segments =
+            RawPathParams::from_request_parts(parts, state).await.map_err(|bad| Error::not_found(bad.body_text()))?;
+        let segments = MapDeserializer::<_, serde::de::value::Error>::new(segments.iter());
+        let named = serde_path_to_error::deserialize(segments);
+        named.map(Self).map_err(|error| Error::not_found(error.inner().to_string()).at(error.path().to_string()))
     }
 }
 

@@ -99,7 +99,7 @@ pub fn decide(topology: &Topology, view: &View) -> Option<Decision> {
         quorum::choose_voters(topology, winner, followers.map(|(&member, other)| (member, other.boot)).collect());
     let acks = quorum::acks_for(topology, voters.keys().copied());
 
-    let waited = view.now.since(topology.since);
+    let waited = view.waited(topology.since);
     let patient = waited < topology.policy.failure_timeout.0;
     let stragglers = topology.members.keys().any(|&member| {
         let expected = topology.enforced.quorum.has(member) || (target.is_some() && member == holder);

@@ -10,7 +10,7 @@ use davit_model::{MemberId, State, Switchover, SwitchoverStage, Topology};
 use crate::{Decision, View, election};
 
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(30);
-/// Under heavy load a target may never be nearly level. After this long, one heartbeat behind is good enough.
+/// After this long, a target that is one heartbeat behind is close enough.
 const SETTLE_FOR_LAG: Duration = Duration::from_secs(5);
 const HEARTBEAT_BEHIND: Duration = Duration::from_millis(1500);
 const CLOSE_LIMIT: Duration = Duration::from_secs(3);
@@ -18,7 +18,7 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(3);
 pub fn decide(topology: &Topology, view: &View, primary: MemberId) -> Option<Decision> {
     let switchover = topology.switching()?;
     let to = switchover.to;
-    let waited = view.now.since(switchover.since);
+    let waited = view.waited(switchover.since);
     let answered = |member| view.current(topology, member).filter(|report| report.generation == topology.generation);
     let both = answered(primary).zip(answered(to).filter(|_| view.following(topology, to).is_some()));
     let enter = |rule, reason: String, stage| {
@@ -34,30 +34,28 @@ pub fn decide(topology: &Topology, view: &View, primary: MemberId) -> Option<Dec
         Some(enter("switchover-abandon", reason.clone(), SwitchoverStage::Failed(reason)))
     };
 
-    if view.unfed(to) >= topology.policy.failure_timeout.0 {
-        return give_up(format!("{to} does not stream from the primary"));
-    }
+    let (leader, target) = both.unzip();
+    let stalled = view.unfed(to) >= topology.policy.failure_timeout.0;
+    let lag = view.lag(primary, to).unwrap_or(Duration::MAX);
+    // Heavy load may keep a target from ever being nearly level.
+    let level = both.is_some_and(|(leader, target)| target.applied.nearly_contains(&leader.applied))
+        || waited >= SETTLE_FOR_LAG;
+    let state = leader.map(|leader| &leader.state);
     match switchover.stage {
+        SwitchoverStage::CatchingUp if state == Some(&State::Leading) && level && lag < HEARTBEAT_BEHIND => {
+            Some(enter("switchover-close", format!("{to} has nearly caught up"), SwitchoverStage::Closing))
+        }
+        SwitchoverStage::Closing if state == Some(&State::Closed) && target?.applied.contains(&leader?.log) => {
+            Some(enter("switchover-seal", format!("{to} has applied every write"), SwitchoverStage::Electing))
+        }
+        _ if stalled => give_up(format!("{to} does not stream from the primary")),
         SwitchoverStage::CatchingUp if waited >= CATCH_UP_LIMIT => {
             give_up(format!("{to} did not catch up within {CATCH_UP_LIMIT:?}"))
-        }
-        SwitchoverStage::CatchingUp => {
-            let (leader, target) = both?;
-            let close_enough =
-                waited >= SETTLE_FOR_LAG && view.lag(primary, to).is_some_and(|lag| lag < HEARTBEAT_BEHIND);
-            let level = target.applied.nearly_contains(&leader.applied) && view.lag(primary, to)? < HEARTBEAT_BEHIND;
-            (leader.state == State::Leading && (level || close_enough))
-                .then(|| enter("switchover-close", format!("{to} has nearly caught up"), SwitchoverStage::Closing))
         }
         SwitchoverStage::Closing if waited >= CLOSE_LIMIT => give_up(match view.state(topology, primary) {
             Some(State::Closed) => format!("{to} did not apply the last writes within {CLOSE_LIMIT:?}"),
             _ => format!("running writes did not end within {CLOSE_LIMIT:?}"),
         }),
-        SwitchoverStage::Closing => {
-            let (leader, target) = both?;
-            (leader.state == State::Closed && target.applied.contains(&leader.log))
-                .then(|| enter("switchover-seal", format!("{to} has applied every write"), SwitchoverStage::Electing))
-        }
-        SwitchoverStage::Electing | SwitchoverStage::Done | SwitchoverStage::Failed(_) => None,
+        _ => None,
     }
 }

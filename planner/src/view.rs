@@ -10,6 +10,8 @@ const RECENT: Duration = Duration::from_millis(1500);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct View {
     pub now: Millis,
+    /// When this worker took the cluster over.
+    pub driving_since: Millis,
     pub members: BTreeMap<MemberId, Seen>,
 }
 
@@ -22,6 +24,12 @@ pub struct Seen {
 }
 
 impl View {
+    /// How long this worker has waited for something that began at `since`. Members cannot be blamed for the time in
+    /// which no worker told them of it.
+    pub fn waited(&self, since: Millis) -> Duration {
+        self.now.since(since.max(self.driving_since))
+    }
+
     /// The member's report, if it is recent.
     pub fn recent(&self, member: MemberId) -> Option<&Report> {
         self.members.get(&member).filter(|seen| seen.age < RECENT)?.report.as_ref()

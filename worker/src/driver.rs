@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use davit_dcs::{Ownership, Revision};
-use davit_model::{ClusterId, Fence, Generation, MemberId, Names, State, Topology, agent::Assignment};
+use davit_model::{ClusterId, Fence, Generation, MemberId, Millis, Names, State, Topology, agent::Assignment};
 use davit_planner::{
     Decision, View,
     requests::{Answer, Refusal},
@@ -84,6 +84,7 @@ impl Cluster {
 struct Driver {
     worker: Arc<Worker>,
     ownership: Ownership,
+    since: Millis,
     topology: Option<Arc<Topology>>,
     revision: Revision,
     names: Option<Names>,
@@ -104,6 +105,7 @@ pub fn start(
         let mut driver = Driver {
             worker,
             ownership,
+            since: std::time::SystemTime::now().into(),
             topology: topology.map(Arc::new),
             revision,
             names: None,
@@ -131,7 +133,7 @@ impl Driver {
     /// Carries out decisions until the planner has none.
     async fn settle(&mut self) -> davit_dcs::Result<Option<Arc<Snapshot>>> {
         while let Some(topology) = self.topology.clone() {
-            let view = self.worker.links.view(&topology);
+            let view = self.worker.links.view(&topology, self.since);
             self.deliver(&topology, &view);
             let informed = status::informed(&topology, &view);
             let names = status::names(&topology, &view).filter(|names| informed && self.names.as_ref() != Some(names));
@@ -154,11 +156,13 @@ impl Driver {
                     .await?;
             }
             (Request::Found(_), Some(_)) => {}
-            (Request::Ask(question), Some(topology)) => match question(&topology, &self.worker.links.view(&topology)) {
-                Ok(Some(decision)) => self.carry_out(decision).await?,
-                Ok(None) => {}
-                Err(refusal) => return Ok(Err(refusal)),
-            },
+            (Request::Ask(question), Some(topology)) => {
+                match question(&topology, &self.worker.links.view(&topology, self.since)) {
+                    Ok(Some(decision)) => self.carry_out(decision).await?,
+                    Ok(None) => {}
+                    Err(refusal) => return Ok(Err(refusal)),
+                }
+            }
             (Request::Ask(_), None) => return Ok(Err(Refusal::Never("the cluster has no topology record".into()))),
             (Request::Erase, _) => {
                 self.ownership.erase().await?;

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context;
 use davit_keys::Authority;
 use davit_model::{
-    ClusterId, HostName, Report, Topology,
+    ClusterId, HostName, Millis, Report, Topology,
     agent::{self, FRAME_INTERVAL, Frame},
 };
 use davit_planner::{Seen, View};
@@ -119,12 +119,12 @@ impl Links {
         waker
     }
 
-    pub fn view(&self, topology: &Topology) -> View {
+    pub fn view(&self, topology: &Topology, driving_since: Millis) -> View {
         let seen = topology
             .members
             .iter()
             .map(|(&name, member)| (name, self.to(&member.host, member.agent).seen(topology.cluster.id)));
-        View { now: SystemTime::now().into(), members: seen.collect() }
+        View { now: SystemTime::now().into(), driving_since, members: seen.collect() }
     }
 }
 

@@ -1,1 +1,82 @@
-fn main() {}
+//! Builds, runs, tests and measures Davit, with nothing installed but Rust and a C compiler.
+
+use std::{
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, bail, ensure};
+
+const USAGE: &str = "usage: cargo xtask COMMAND [ARGUMENTS]
+
+  up       build Davit and run a fleet on this machine; takes the options of `davit up`
+  test     check formatting and lints, and run every test; or run only the tests whose names match
+  bench    measure write gaps on real servers; `bench --help` lists the options
+  openapi  write openapi/davit.json anew";
+
+fn main() -> anyhow::Result<()> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask has no parent folder")?;
+    link_protoc(root)?;
+    let target = std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root.join("target"), PathBuf::from);
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let Some((command, rest)) = arguments.split_first() else { bail!(USAGE) };
+
+    match command.as_str() {
+        "up" => {
+            run(cargo("build --release --workspace"))?;
+            Err(Command::new(target.join("release/davit")).arg("up").args(rest).exec().into())
+        }
+        "test" => {
+            if rest.is_empty() {
+                run(cargo("fmt --all --check"))?;
+                run(cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
+            }
+            // The end-to-end tests run the `davit` binary, which `cargo test` alone would not build.
+            run(cargo("build --locked --workspace --all-targets"))?;
+            let mut test = cargo("test --locked --workspace --all-targets --");
+            test.args(rest);
+            run(test)
+        }
+        "bench" => {
+            run(cargo("build --release --workspace"))?;
+            Err(Command::new(target.join("release/davit-lab")).arg(command).args(rest).exec().into())
+        }
+        "openapi" => {
+            run(cargo("build --workspace --all-targets"))?;
+            let document = Command::new(target.join("debug/davit")).arg("openapi").output()?;
+            ensure!(document.status.success(), "davit openapi failed");
+            Ok(std::fs::write(root.join("openapi/davit.json"), document.stdout)?)
+        }
+        _ => bail!(USAGE),
+    }
+}
+
+/// `.cargo/config.toml` points `PROTOC` here, so that plain `cargo` commands work from now on.
+fn link_protoc(root: &Path) -> anyhow::Result<()> {
+    let (link, protoc) = (root.join("target/protoc"), protoc_bin_vendored::protoc_bin_path()?);
+    if link.read_link().ok().as_ref() != Some(&protoc) {
+        std::fs::create_dir_all(root.join("target"))?;
+        std::fs::remove_file(&link).ok();
+        std::os::unix::fs::symlink(protoc, link)?;
+    }
+    Ok(())
+}
+
+fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.args(arguments.split(' '));
+    // Build scripts that watch these would be run again, and all that depends on them rebuilt.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+fn run(mut command: Command) -> anyhow::Result<()> {
+    let arguments: Vec<_> = command.get_args().map(|argument| argument.to_string_lossy().into_owned()).collect();
+    ensure!(command.status()?.success(), "`cargo {}` failed", arguments.join(" "));
+    Ok(())
+}

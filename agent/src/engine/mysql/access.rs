@@ -1,5 +1,7 @@
 //! Tenants' databases, users and grants. These statements replicate like any other write.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use davit_model::{Grant, GrantRole, Secret, UserName, agent::Change};
 use mysql_async::{Conn, prelude::Queryable};
@@ -33,13 +35,12 @@ pub const ALL_PRIVILEGES: [&str; 18] = [
     "EVENT",
 ];
 
-/// What the role has, and what it has not.
-fn privileges(role: GrantRole) -> (&'static [&'static str], &'static [&'static str]) {
-    ALL_PRIVILEGES.split_at(match role {
-        GrantRole::Read => 2,
-        GrantRole::Write => 8,
-        GrantRole::Owner => ALL_PRIVILEGES.len(),
-    })
+fn privileges(role: GrantRole) -> &'static [&'static str] {
+    match role {
+        GrantRole::Read => &ALL_PRIVILEGES[..2],
+        GrantRole::Write => &ALL_PRIVILEGES[..8],
+        GrantRole::Owner => &ALL_PRIVILEGES,
+    }
 }
 
 pub async fn change(mysql: &Mysql, change: &Change) -> Result<()> {
@@ -58,6 +59,7 @@ pub async fn change(mysql: &Mysql, change: &Change) -> Result<()> {
         Err(mysql_async::Error::Server(error)) if [3730, 1102, 1059].contains(&error.code) => {
             Err(Rejected(error.message).into())
         }
+        Err(mysql_async::Error::Server(error)) => Err(error.into()),
         Err(error) => Err(error.into()),
         Ok(()) => match change {
             Change::DropUser(name) => end_sessions(mysql, name).await,
@@ -89,17 +91,30 @@ async fn ensure_user(
         conn.query_drop(format!("CREATE USER IF NOT EXISTS {user} IDENTIFIED BY {password}")).await?;
         conn.query_drop(format!("ALTER USER {user} IDENTIFIED BY {password}")).await?;
     }
-    let held: Vec<String> =
-        conn.query(format!("SELECT db FROM mysql.db WHERE user = {}", literal(name.as_str()))).await?;
-    for Grant { database, role } in grants {
-        let ((has, has_not), on) = (privileges(*role), identifier(database.as_str()));
-        conn.query_drop(format!("GRANT {} ON {on}.* TO {user}", has.join(", "))).await?;
-        if !has_not.is_empty() && held.iter().any(|held| held == database.as_str()) {
-            conn.query_drop(format!("REVOKE {} ON {on}.* FROM {user}", has_not.join(", "))).await?;
-        }
+    let held = format!(
+        "SELECT table_schema, privilege_type FROM information_schema.schema_privileges WHERE grantee = BINARY {}",
+        literal(&user)
+    );
+    let mut surplus: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for (database, privilege) in conn.query::<(String, String), _>(held).await? {
+        let kept =
+            grants.iter().find(|grant| grant.database.as_str() == database).map_or(&[][..], |it| privileges(it.role));
+        surplus
+            .entry(database)
+            .or_default()
+            .extend(ALL_PRIVILEGES.iter().find(|it| **it == privilege && !kept.contains(it)));
     }
-    for database in held.iter().filter(|held| !grants.iter().any(|grant| grant.database.as_str() == *held)) {
-        conn.query_drop(format!("REVOKE ALL ON {}.* FROM {user}", identifier(database))).await?;
+    for Grant { database, role } in grants {
+        conn.query_drop(format!(
+            "GRANT {} ON {}.* TO {user}",
+            privileges(*role).join(", "),
+            identifier(database.as_str())
+        ))
+        .await?;
+    }
+    // Revoking a privilege that the user does not hold is an error.
+    for (database, privileges) in surplus.iter().filter(|(_, privileges)| !privileges.is_empty()) {
+        conn.query_drop(format!("REVOKE {} ON {}.* FROM {user}", privileges.join(", "), identifier(database))).await?;
     }
     Ok(())
 }

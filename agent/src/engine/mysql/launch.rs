@@ -42,7 +42,7 @@ pub fn base(mysql: &Mysql, topology: &Topology, data: &Path) -> Result<Command> 
     let file = mysql.dir.join("my.cnf");
     davit_keys::write_private(&file, settings.render()?)?;
     let mut command = mysql.installation.mysqld(&flag("--defaults-file=", &file));
-    command.arg(process::data_argument(data));
+    command.arg(process::data_argument(data)).arg(flag("--pid-file=", &mysql.dir.join("mysqld.pid")));
     Ok(command)
 }
 

@@ -1,0 +1,115 @@
+//! Creates that fail, and deletes.
+
+use davit_lab::{Api, Lab, dns, eventually, wait_for};
+use davit_model::api::{self, ClusterStatus, Health, OperationState, Page};
+use reqwest::Method;
+use serde_json::json;
+
+use crate::in_lab;
+
+async fn wait_until_nothing_is_left(lab: &Lab) -> anyhow::Result<()> {
+    eventually("every trace to go", async || {
+        for host in &lab.hosts {
+            anyhow::ensure!(
+                host.engines().is_empty() && std::fs::read_dir(host.dir.join("instances"))?.count() == 0,
+                "on {}",
+                host.name
+            );
+        }
+        let hosts: Page<api::Host> = lab.api.get("/v1/hosts").await?;
+        anyhow::ensure!(hosts.items.iter().all(|host| host.used == Default::default()), "{hosts:#?}");
+        Ok(())
+    })
+    .await
+}
+
+#[test]
+fn a_create_that_fails_says_why_and_can_be_retried_or_deleted() {
+    in_lab(async |lab| {
+        let (api, broken) = (&lab.api, lab.host("h2")?);
+        broken.kill_agent();
+        broken.start_agent_with(&[("DAVIT_MYSQL_HOME", "/nonexistent")])?;
+        lab.wait_for_hosts().await?;
+
+        let create = |name| api.start(Method::POST, Api::CLUSTERS, json!({"name": name, "engine": "mysql"}));
+        let (kept, dropped) = (create("kept").await?, create("dropped").await?);
+        let path = |name| format!("{}/{name}", Api::CLUSTERS);
+        for (operation, name) in [(&kept, "kept"), (&dropped, "dropped")] {
+            let outcome = api.outcome(operation).await?;
+            assert_eq!(outcome.state, OperationState::Failed);
+            assert!(
+                outcome.error.as_ref().is_some_and(|error| error.contains("on h2") && error.contains("/nonexistent")),
+                "{outcome:?}"
+            );
+            assert_eq!(api.get::<api::Cluster>(&path(name)).await?.status, ClusterStatus::Failed);
+        }
+        api.change(Method::DELETE, &path("dropped"), json!({})).await?;
+
+        broken.kill_agent();
+        broken.start_agent()?;
+        api.change(Method::POST, &format!("/v1/operations/{}/retry", kept.id), json!({})).await?;
+        let cluster: api::Cluster = api.get(&path("kept")).await?;
+        assert_eq!((cluster.status, cluster.condition.health), (ClusterStatus::Running, Health::Healthy));
+        api.change(Method::DELETE, &path("kept"), json!({})).await?;
+        wait_until_nothing_is_left(lab).await
+    });
+}
+
+#[test]
+fn a_create_can_be_cancelled_or_deleted_halfway() {
+    in_lab(async |lab| {
+        let (api, path) = (&lab.api, format!("{}/halfway", Api::CLUSTERS));
+        for cancel in [true, false] {
+            let create = api.start(Method::POST, Api::CLUSTERS, json!({"name": "halfway", "engine": "mysql"})).await?;
+            wait_for("an engine to start", async || Ok(lab.hosts.iter().any(|host| !host.engines().is_empty())))
+                .await?;
+            if cancel {
+                api.start(Method::POST, &format!("/v1/operations/{}/cancel", create.id), json!({})).await?;
+                api.outcome(&create).await?;
+            }
+            api.change(Method::DELETE, &path, json!({})).await?;
+            assert_eq!(api.outcome(&create).await?.state, OperationState::Cancelled);
+            wait_until_nothing_is_left(lab).await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_delete_does_not_wait_for_a_host_that_is_away() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let away = cluster.replicas().await?.remove(0);
+        assert_eq!(
+            lab.api.send(Method::DELETE, &format!("/v1/hosts/{}", away.host.name), json!({})).await?.status,
+            409
+        );
+
+        away.host.kill_agent();
+        cluster.change(Method::DELETE, "", json!({})).await?;
+        assert_eq!(lab.api.send(Method::GET, &cluster.path, json!({})).await?.status, 404);
+        wait_for("its names to go", async || {
+            Ok(dns::addresses(lab.access.dns, &cluster.login.server_name).await?.is_empty())
+        })
+        .await?;
+        away.engine()?;
+
+        away.host.start_agent()?;
+        wait_until_nothing_is_left(lab).await
+    });
+}
+
+#[test]
+fn a_create_outlives_its_worker() {
+    in_lab(async |lab| {
+        lab.workers[1].stop();
+        lab.workers[0].restart(Some("after enforce"))?;
+        let create = lab.api.start(Method::POST, Api::CLUSTERS, json!({"name": "orphan", "engine": "mysql"})).await?;
+        lab.workers[0].wait_until_frozen().await?;
+        lab.workers[0].kill();
+        lab.workers[1].start()?;
+        let outcome = lab.api.succeeds(&create).await?;
+        assert_eq!((outcome.attempts, outcome.steps.len()), (2, 3));
+        Ok(())
+    });
+}

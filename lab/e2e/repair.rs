@@ -1,0 +1,85 @@
+//! Members that need new data.
+
+use davit_lab::{Cluster, Member, eventually};
+use davit_model::api::{OperationKind, OperationState};
+use mysql_async::prelude::Queryable;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::in_lab;
+
+fn data_directories(member: &Member) -> anyhow::Result<Vec<String>> {
+    let folders = std::fs::read_dir(&member.dir)?.filter_map(Result::ok).filter(|entry| entry.path().is_dir());
+    Ok(folders.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect())
+}
+
+async fn wait_for_reclone(cluster: &Cluster, member: &Member) -> anyhow::Result<()> {
+    eventually("the reclone to succeed, and the old data to go", async || {
+        let reclones = cluster.operations(OperationKind::Reclone).await?;
+        let ours: Vec<_> =
+            reclones.iter().filter(|it| it.target == Some(member.name.to_string())).map(|it| it.state).collect();
+        anyhow::ensure!(
+            ours == [OperationState::Succeeded] && data_directories(member)? == ["data-1"],
+            "{reclones:#?}"
+        );
+        Ok(())
+    })
+    .await
+}
+
+#[test]
+fn a_replaced_primary_with_a_write_that_nobody_received_is_recloned() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let old = cluster.primary().await?;
+        let mut session = cluster.connect().await?;
+        for replica in cluster.replicas().await? {
+            replica.host.node.cut_from(&old.host.node)?;
+        }
+        assert!(session.query_drop("CREATE TABLE never_acknowledged (id int PRIMARY KEY)").await.is_err());
+        cluster.wait_for_new_primary(&old).await?;
+
+        let ledger = cluster.write_continuously().await?;
+        lab.heal()?;
+        wait_for_reclone(&cluster, &old).await?;
+        ledger.assert_nothing_lost().await?;
+        assert_eq!(old.as_root().await?.query::<String, _>("SHOW TABLES FROM lab").await?, ["ledger"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_replica_is_recloned_on_request_and_can_then_lead() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let (primary, replica) = (cluster.primary().await?, cluster.replicas().await?.remove(0));
+
+        let refusal = lab
+            .api
+            .send(Method::POST, &format!("{}/members/{}/reclone", cluster.path, primary.name), json!({}))
+            .await?;
+        assert_eq!((refusal.status, refusal.body["field"].as_str()), (409, Some("member")));
+        cluster.change(Method::POST, &format!("/members/{}/reclone", replica.name), json!({})).await?;
+        wait_for_reclone(&cluster, &replica).await?;
+
+        cluster.change(Method::POST, "/switchover", json!({"to": replica.name})).await?;
+        assert_eq!(ledger.wait_for_writes().await?, replica.name);
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}
+
+#[test]
+fn scenario_22_a_replica_whose_data_or_whole_folder_is_wiped_is_recloned() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        for (replica, wiped) in cluster.replicas().await?.iter().zip(["data-0", ""]) {
+            replica.host.kill()?;
+            std::fs::remove_dir_all(replica.dir.join(wiped))?;
+            replica.host.start_agent()?;
+            wait_for_reclone(&cluster, replica).await?;
+        }
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}

@@ -1,0 +1,116 @@
+//! Planned changes of primary.
+
+use davit_lab::wait_for;
+use davit_model::api::{OperationKind, OperationState};
+use mysql_async::prelude::Queryable;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::in_lab;
+
+#[test]
+fn it_goes_to_and_from_members_hosts_and_zones_and_restarts_nothing() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let members = cluster.members().await?;
+        let engines = || members.iter().map(|member| Ok(member.engine()?.id)).collect::<anyhow::Result<Vec<_>>>();
+        let before = engines()?;
+
+        for (wish, expected) in [
+            (json!({"to": "M2"}), &members[1]),
+            (json!({"to": members[2].host.name}), &members[2]),
+            (json!({"to": members[0].host.zone}), &members[0]),
+        ] {
+            cluster.change(Method::POST, "/switchover", wish).await?;
+            assert_eq!(cluster.primary().await?, *expected);
+            assert_eq!(ledger.wait_for_writes().await?, expected.name);
+        }
+        cluster.change(Method::POST, "/switchover", json!({"from": members[0].host.zone})).await?;
+        assert_ne!(cluster.primary().await?, members[0]);
+
+        let term = cluster.term().await?;
+        cluster.change(Method::POST, "/switchover", json!({"from": members[0].host.zone})).await?;
+        assert_eq!(cluster.term().await?, term);
+
+        ledger.assert_nothing_lost().await?;
+        assert_eq!(engines()?, before);
+        assert!(cluster.operations(OperationKind::Reclone).await?.is_empty());
+        Ok(())
+    });
+}
+
+#[test]
+fn scenario_20_long_and_idle_transactions_are_ended() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let old = cluster.primary().await?;
+        let (mut idle, mut long) = (cluster.connect().await?, cluster.connect().await?);
+        idle.query_drop("BEGIN; INSERT INTO ledger VALUES (-1)").await?;
+        let long = tokio::spawn(async move { long.query_drop("INSERT INTO ledger SELECT -2 - SLEEP(600)").await });
+        wait_for("the long write to run", async || {
+            let running: Option<u64> = old
+                .as_root()
+                .await?
+                .query_first("SELECT id FROM performance_schema.processlist WHERE state = 'User sleep'")
+                .await?;
+            Ok(running.is_some())
+        })
+        .await?;
+
+        cluster.change(Method::POST, "/switchover", json!({})).await?;
+        assert!(long.await?.is_err());
+        assert!(idle.query_drop("COMMIT").await.is_err());
+        ledger.assert_nothing_lost().await?;
+        assert_eq!(cluster.connect().await?.query_first("SELECT COUNT(*) FROM ledger WHERE id < 0").await?, Some(0));
+        Ok(())
+    });
+}
+
+#[test]
+fn scenario_20_a_lagging_target_is_waited_for_and_the_wait_can_be_cancelled_and_retried() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let (old, target) = (cluster.primary().await?, cluster.replicas().await?.remove(0));
+        let mut blocker = target.as_root().await?;
+        blocker.query_drop("LOCK TABLES lab.ledger READ").await?;
+        for _ in 0..5 {
+            ledger.wait_for_writes().await?;
+        }
+
+        let operation = cluster.start_switchover(json!({"to": target.name})).await?;
+        let path = format!("/v1/operations/{}", operation.id);
+        wait_for("the wait for the target", async || {
+            Ok(lab.api.get::<davit_model::api::Operation>(&path).await?.steps.len() == 2)
+        })
+        .await?;
+        assert_eq!(ledger.wait_for_writes().await?, old.name);
+        lab.api.start(Method::POST, &format!("{path}/cancel"), json!({})).await?;
+        assert_eq!(lab.api.outcome(&operation).await?.state, OperationState::Cancelled);
+        assert_eq!(ledger.wait_for_writes().await?, old.name);
+
+        lab.api.start(Method::POST, &format!("{path}/retry"), json!({})).await?;
+        blocker.query_drop("UNLOCK TABLES").await?;
+        lab.api.succeeds(&operation).await?;
+        assert_eq!(ledger.wait_for_writes().await?, target.name);
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}
+
+#[test]
+fn scenario_20_a_dead_target_is_refused_and_the_primary_goes_on() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let (old, target) = (cluster.primary().await?, cluster.replicas().await?.remove(0));
+
+        target.host.kill()?;
+        let outcome = lab.api.outcome(&cluster.start_switchover(json!({"to": target.name})).await?).await?;
+        assert_eq!(outcome.state, OperationState::Failed);
+        assert!(outcome.error.is_some_and(|error| error.contains("stream")));
+        assert_eq!(ledger.wait_for_writes().await?, old.name);
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}

@@ -1,0 +1,79 @@
+//! Calls the REST API as a script would.
+
+use anyhow::{Context, ensure};
+use davit_model::api::{Operation, OperationState};
+use reqwest::{Method, RequestBuilder, header::HeaderMap};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+#[derive(Clone)]
+pub struct Api {
+    pub http: reqwest::Client,
+    pub url: String,
+    pub token: String,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Value,
+}
+
+impl Reply {
+    pub async fn to(request: RequestBuilder) -> anyhow::Result<Self> {
+        let reply = request.send().await?;
+        let (status, headers, text) = (reply.status().as_u16(), reply.headers().clone(), reply.text().await?);
+        Ok(Self { status, headers, body: serde_json::from_str(&text).unwrap_or(Value::String(text)) })
+    }
+
+    pub fn parse<T: DeserializeOwned>(self) -> anyhow::Result<T> {
+        ensure!(self.status < 300, "the API answered {}: {}", self.status, self.body);
+        Ok(serde_json::from_value(self.body)?)
+    }
+}
+
+impl Api {
+    pub const CLUSTERS: &str = "/v1/projects/default/clusters";
+
+    pub fn new(url: &str, token: &str) -> anyhow::Result<Self> {
+        let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().build()?;
+        Ok(Self { http, url: url.to_owned(), token: token.to_owned() })
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: Value) -> anyhow::Result<Reply> {
+        Reply::to(self.request(method, path).json(&body)).await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        Reply::to(self.request(Method::GET, path)).await?.parse()
+    }
+
+    pub async fn start(&self, method: Method, path: &str, body: Value) -> anyhow::Result<Operation> {
+        self.send(method, path, body).await?.parse()
+    }
+
+    /// Waits for its end, whatever that is.
+    pub async fn outcome(&self, operation: &Operation) -> anyhow::Result<Operation> {
+        let operation: Operation =
+            self.get(&format!("/v1/operations/{}?wait={}", operation.id, crate::PATIENCE.as_secs())).await?;
+        ensure!(operation.state.is_finished(), "it does not end: {operation:#?}");
+        Ok(operation)
+    }
+
+    pub async fn succeeds(&self, operation: &Operation) -> anyhow::Result<Operation> {
+        let operation = self.outcome(operation).await?;
+        ensure!(operation.state == OperationState::Succeeded, "it did not succeed: {operation:#?}");
+        Ok(operation)
+    }
+
+    /// Makes a change and sees it succeed.
+    pub async fn change(&self, method: Method, path: &str, body: Value) -> anyhow::Result<Operation> {
+        let changed = async { self.succeeds(&self.start(method.clone(), path, body).await?).await };
+        changed.await.with_context(|| format!("{method} {path}"))
+    }
+}

@@ -1,0 +1,145 @@
+//! Measures what clients see.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use davit_lab::{Api, Cluster, Lab, Ledger, dns, harness::Skipped};
+use reqwest::Method;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Of each kind
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
+    trials: u32,
+    /// Write as fast as the cluster allows, in place of 200 commits a second; no targets apply
+    #[arg(long)]
+    full_speed: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Switchover,
+    Kill,
+    Cut,
+}
+
+struct Figure {
+    name: &'static str,
+    target: Duration,
+    samples: Vec<Duration>,
+}
+
+impl Figure {
+    fn new(name: &'static str, target_ms: u64) -> Self {
+        Self { name, target: Duration::from_millis(target_ms), samples: Vec::new() }
+    }
+
+    fn median(&self) -> Option<Duration> {
+        let mut sorted = self.samples.clone();
+        sorted.sort();
+        sorted.get(sorted.len() / 2).copied()
+    }
+
+    fn met(&self) -> bool {
+        self.median().is_some_and(|median| median <= self.target)
+    }
+}
+
+pub async fn run(lab: &Lab, options: &Options) -> anyhow::Result<()> {
+    let mut created = Figure::new("three-member cluster created", 10_000);
+    for trial in 0..options.trials {
+        let (name, began) = (format!("timed-{trial}"), Instant::now());
+        lab.api.change(Method::POST, Api::CLUSTERS, json!({"name": name, "engine": "mysql"})).await?;
+        created.samples.push(began.elapsed());
+        eprintln!("Create {}: {:.3?}", trial + 1, began.elapsed());
+        lab.api.change(Method::DELETE, &format!("{}/{name}", Api::CLUSTERS), json!({})).await?;
+    }
+
+    let cluster = lab.cluster().await?;
+    let failure_timeout = cluster.read().await?.policy.failure_timeout.0.as_millis() as u64;
+    let mut gaps = [
+        (Fault::Switchover, Figure::new("write gap, switchover", 250)),
+        (Fault::Kill, Figure::new("write gap, primary killed", 400)),
+        (Fault::Cut, Figure::new("write gap, host cut", failure_timeout + 400)),
+    ];
+    let mut named = Figure::new("DNS answer changed, after the primary opens", 50);
+    let ledger =
+        if options.full_speed { Ledger::start(&cluster, None).await? } else { cluster.write_continuously().await? };
+    let (began, warm_up) = (Instant::now(), Duration::from_secs(2));
+    sleep(warm_up).await;
+    let rate = ledger.acknowledgers(began).len() as f64 / warm_up.as_secs_f64();
+
+    for (fault, figure) in &mut gaps {
+        for number in 1..=options.trials {
+            match trial(&cluster, &ledger, *fault).await {
+                Ok((gap, dns)) => {
+                    eprintln!("{fault:?} {number}: gap {gap:.3?}, DNS {dns:.3?}");
+                    figure.samples.push(gap);
+                    named.samples.push(dns);
+                }
+                Err(error) if error.is::<Skipped>() => {
+                    eprintln!("SKIPPED {fault:?}: {error}");
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    let acknowledged = ledger.assert_nothing_lost().await?;
+
+    let figures: Vec<Figure> = gaps.into_iter().map(|(_, figure)| figure).chain([named, created]).collect();
+    println!("\n{}", table(&figures, !options.full_speed));
+    println!("\n{rate:.0} commits/s, failure_timeout {failure_timeout} ms; {acknowledged} writes acknowledged, 0 lost");
+    ensure!(options.full_speed || figures.iter().all(Figure::met), "a target was missed or not measured");
+    Ok(())
+}
+
+/// Returns the write gap, and how long DNS took at the most from the new primary's opening.
+async fn trial(cluster: &Cluster, ledger: &Ledger, fault: Fault) -> anyhow::Result<(Duration, Duration)> {
+    // The random part keeps the fault out of step with Davit's timers.
+    sleep(Duration::from_millis(rand::random_range(1000..2000))).await;
+    let (old, server, rw) = (cluster.primary().await?, cluster.lab.access.dns, cluster.login.server_name.clone());
+    let (engine, old_address) = (old.engine()?, old.address.ip());
+    let renamed = tokio::spawn(timeout(Duration::from_secs(60), async move {
+        while dns::addresses(server, &rw).await? == [old_address] {
+            sleep(Duration::from_millis(1)).await;
+        }
+        anyhow::Ok(Instant::now())
+    }));
+
+    let began = Instant::now() - Duration::from_millis(100);
+    match fault {
+        Fault::Switchover => cluster.start_switchover(json!({})).await.map(drop)?,
+        Fault::Kill => engine.kill(),
+        Fault::Cut => old.host.cut_off()?,
+    }
+    let renamed = renamed.await???;
+    let new = cluster.wait_for_new_primary(&old).await?;
+    ledger.wait_for_writes().await?;
+    let opened = ledger.last_refusal(new.name).context("the new primary was never seen closed")?;
+
+    // The gap is taken over the old primary's return too, which must not stop writes either.
+    cluster.lab.heal()?;
+    cluster.wait_until_healthy().await?;
+    Ok((ledger.longest_gap(began), renamed.saturating_duration_since(opened)))
+}
+
+fn table(figures: &[Figure], judged: bool) -> String {
+    let seconds =
+        |length: Option<Duration>| length.map_or("-".into(), |length| format!("{:.3} s", length.as_secs_f64()));
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::ASCII_MARKDOWN).set_header(["", "Median", "Worst", "Trials", "Target"]);
+    for figure in figures {
+        let verdict = format!("{}, {}", seconds(Some(figure.target)), if figure.met() { "met" } else { "MISSED" });
+        table.add_row([
+            figure.name.to_owned(),
+            seconds(figure.median()),
+            seconds(figure.samples.iter().max().copied()),
+            figure.samples.len().to_string(),
+            if judged { verdict } else { "-".into() },
+        ]);
+    }
+    table.to_string()
+}

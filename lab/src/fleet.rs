@@ -1,0 +1,210 @@
+//! A fleet as an operator would set it up: a control plane, workers that join it, and hosts that enrol.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use anyhow::{Context, ensure};
+use davit_model::api::{self, HostInvitation, Page};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Api, Host, Node, Process, Worker, eventually, janitor::Scratch, network::Network};
+
+const ZONES: [&str; 3] = ["a", "b", "c"];
+const HOSTS: usize = 4;
+
+/// The part of `fleet.json` that the lab uses.
+#[derive(Clone, Deserialize)]
+pub struct Access {
+    pub url: String,
+    pub token: String,
+    pub dns: SocketAddr,
+    pub ca_file: PathBuf,
+}
+
+pub struct Fleet {
+    pub access: Access,
+    pub davit: PathBuf,
+    pub mysql_home: PathBuf,
+    pub hosts: Vec<Arc<Host>>,
+    pub workers: Vec<Worker>,
+    /// Has the API, DNS, etcd and Postgres.
+    pub control: Node,
+    /// Has the tests and their clients.
+    pub clients: Node,
+    network: Arc<Network>,
+    scratch: Scratch,
+}
+
+fn json_file(path: &Path) -> anyhow::Result<Value> {
+    Ok(serde_json::from_slice(&std::fs::read(path)?)?)
+}
+
+impl Fleet {
+    /// `programs` is the folder that has `davit` and `davit-lab`. Moves the calling thread onto the clients' machine.
+    pub(crate) fn start(programs: &Path) -> anyhow::Result<Self> {
+        let davit = programs.join("davit");
+        let installed = Command::new(&davit)
+            .args(["install", "--output=json"])
+            .output()
+            .context("cannot run davit; use `cargo xtask test`")?;
+        ensure!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
+        let mysql_home: PathBuf =
+            serde_json::from_value(serde_json::from_slice::<Value>(&installed.stdout)?["mysql"].take())?;
+
+        let (scratch, network) = (Scratch::new(programs)?, Network::new());
+        let (control, clients, dir) = (network.add()?, network.add()?, scratch.dir.join("control"));
+        let mut up = Command::new(&davit);
+        up.arg("up").arg("--dir").arg(&dir).args([
+            "--hosts=0",
+            "--workers=0",
+            "--address",
+            &control.address.to_string(),
+        ]);
+        let log = scratch.dir.join("up.log");
+        let up = Process::start(&control, up.env("XDG_DATA_HOME", scratch.dir.join("home")), &log)?;
+        clients.enter()?;
+
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let ready = async || Ok(if up.ends_within(0) { None } else { Some(json_file(&dir.join("fleet.json"))?) });
+            let ready = eventually("the control plane", ready)
+                .await?
+                .with_context(|| std::fs::read_to_string(&log).unwrap_or_default())?;
+            let access: Access = serde_json::from_value(ready)?;
+            let mut fleet = Self {
+                access,
+                davit,
+                mysql_home,
+                hosts: Vec::new(),
+                workers: Vec::new(),
+                control,
+                clients,
+                network,
+                scratch,
+            };
+            for zone in ["b", "c"] {
+                fleet.add_worker(zone)?;
+            }
+            for zone in ZONES.iter().cycle().take(HOSTS) {
+                fleet.add_host(zone).await?;
+            }
+            fleet.wait_for_hosts().await.map(|()| fleet)
+        })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.scratch.dir
+    }
+
+    pub fn api(&self) -> anyhow::Result<Api> {
+        Api::new(&self.access.url, &self.access.token)
+    }
+
+    fn add_worker(&mut self, zone: &str) -> anyhow::Result<()> {
+        let (name, control) = (format!("worker-{zone}"), self.dir().join("control"));
+        let password = json_file(&control.join("settings.json"))?["postgres_password"].take();
+        let at = |port| SocketAddr::new(self.control.address, port);
+        let database =
+            format!("--database-url=postgres://davit:{}@{}/postgres", password.as_str().unwrap_or_default(), at(7432));
+        let arguments =
+            ["worker", "--name", &name, "--zone", zone, &database, &format!("--etcd=http://{}", at(7379)), "--keys"];
+        let worker = Worker {
+            node: self.network.add()?,
+            zone: zone.to_owned(),
+            arguments: arguments.into_iter().map(Into::into).chain([control.join("keys").into()]).collect(),
+            davit: self.davit.clone(),
+            log: self.dir().join(format!("{name}.log")),
+            process: Default::default(),
+        };
+        worker.start()?;
+        self.workers.push(worker);
+        Ok(())
+    }
+
+    async fn add_host(&mut self, zone: &str) -> anyhow::Result<()> {
+        let host = Host::new(
+            format!("h{}", self.hosts.len() + 1),
+            zone,
+            self.network.add()?,
+            self.dir(),
+            &self.davit,
+            &self.mysql_home,
+        )?;
+        let invitation: HostInvitation =
+            self.api()?.send(Method::POST, "/v1/hosts", json!({"name": host.name, "zone": zone})).await?.parse()?;
+        host.start_agent_with(&[
+            ("DAVIT_URL", &self.access.url),
+            ("DAVIT_ENROLMENT_TOKEN", invitation.enrolment_token.expose()),
+        ])?;
+        self.hosts.push(Arc::new(host));
+        Ok(())
+    }
+
+    pub async fn wait_for_hosts(&self) -> anyhow::Result<()> {
+        let api = self.api()?;
+        eventually("every host to be online", async || {
+            let hosts: Page<api::Host> = api.get("/v1/hosts").await?;
+            ensure!(
+                self.hosts.iter().all(|ours| hosts.items.iter().any(|it| it.name.as_str() == ours.name && it.online))
+            );
+            Ok(())
+        })
+        .await
+    }
+
+    pub fn host(&self, name: &str) -> anyhow::Result<&Arc<Host>> {
+        self.hosts.iter().find(|host| host.name == name).with_context(|| format!("there is no host {name}"))
+    }
+
+    /// `etcd`, `postgres`, `api` or `dns`. One that is killed starts again by itself.
+    pub fn service(&self, name: &str) -> anyhow::Result<Process> {
+        Process::open(std::fs::read_to_string(self.dir().join("control/pids").join(name))?.trim().parse()?)
+    }
+
+    /// Ends every fault: mends the network, thaws what is frozen, and starts the agents and workers that are down.
+    pub fn heal(&self) -> anyhow::Result<()> {
+        self.network.heal()?;
+        Process::naming(&format!("{}/", self.dir().display())).iter().for_each(Process::thaw);
+        self.workers.iter().try_for_each(Worker::start)?;
+        self.hosts.iter().try_for_each(|host| host.start_agent())
+    }
+
+    /// The CLI, set up for this fleet.
+    pub fn cli(&self, arguments: &[&str]) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(&self.davit);
+        command
+            .args(arguments)
+            .env("XDG_DATA_HOME", self.dir().join("home"))
+            .stdin(std::process::Stdio::null())
+            .kill_on_drop(true);
+        for inherited in ["DAVIT_URL", "DAVIT_TOKEN", "DAVIT_DIR", "DAVIT_PROJECT", "DAVIT_OUTPUT", "MYSQL_PWD"] {
+            command.env_remove(inherited);
+        }
+        command
+    }
+
+    /// Copies every log to `target`, since the fleet's folder is about to go.
+    pub(crate) fn save_logs(&self, target: &Path) -> std::io::Result<()> {
+        fn walk(dir: &Path, root: &Path, target: &Path) -> std::io::Result<()> {
+            for path in std::fs::read_dir(dir)?.filter_map(|entry| Some(entry.ok()?.path())) {
+                if path.is_dir() {
+                    // A folder may vanish while it is read.
+                    walk(&path, root, target).ok();
+                } else if let Some(name) =
+                    path.strip_prefix(root).ok().and_then(Path::to_str).filter(|name| name.ends_with(".log"))
+                {
+                    std::fs::copy(&path, target.join(name.replace('/', "-")))?;
+                }
+            }
+            Ok(())
+        }
+        std::fs::remove_dir_all(target).ok();
+        std::fs::create_dir_all(target)?;
+        walk(self.dir(), self.dir(), target)
+    }
+}

@@ -1,0 +1,82 @@
+//! A database host, and the ways in which it can fail.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Mutex,
+};
+
+use crate::{Node, Process, harness::locked};
+
+pub struct Host {
+    pub name: String,
+    pub zone: String,
+    pub node: Node,
+    pub dir: PathBuf,
+    davit: PathBuf,
+    mysql_home: PathBuf,
+    agent: Mutex<Option<Process>>,
+}
+
+impl Host {
+    pub(crate) fn new(
+        name: String,
+        zone: &str,
+        node: Node,
+        fleet: &Path,
+        davit: &Path,
+        mysql_home: &Path,
+    ) -> anyhow::Result<Self> {
+        let (dir, davit, mysql_home) = (fleet.join(&name), davit.to_owned(), mysql_home.to_owned());
+        std::fs::create_dir(&dir)?;
+        let host = Self { name, zone: zone.to_owned(), node, dir, davit, mysql_home, agent: Mutex::default() };
+        host.new_boot()?;
+        Ok(host)
+    }
+
+    fn new_boot(&self) -> anyhow::Result<()> {
+        Ok(std::fs::write(self.dir.join("boot_id"), format!("{:032x}", rand::random::<u128>()))?)
+    }
+
+    pub fn agent_address(&self) -> SocketAddr {
+        SocketAddr::new(self.node.address, 7401)
+    }
+
+    /// Unless it is running.
+    pub fn start_agent(&self) -> anyhow::Result<()> {
+        self.start_agent_with(&[])
+    }
+
+    /// `options` override the usual ones.
+    pub fn start_agent_with(&self, options: &[(&str, &str)]) -> anyhow::Result<()> {
+        let mut agent = locked(&self.agent);
+        if agent.is_none() {
+            let mut command = Command::new(&self.davit);
+            command.arg("agent").arg("--dir").arg(&self.dir).args(["--listen", &self.agent_address().to_string()]);
+            command.arg("--boot-id-file").arg(self.dir.join("boot_id")).args(["--memory-mb=8192", "--disk-gb=200"]);
+            command.env("DAVIT_MYSQL_HOME", &self.mysql_home).envs(options.iter().copied());
+            *agent = Some(Process::start(&self.node, &mut command, &self.dir.with_extension("log"))?);
+        }
+        Ok(())
+    }
+
+    pub fn kill_agent(&self) {
+        locked(&self.agent).take().inspect(|agent| agent.kill());
+    }
+
+    pub fn engines(&self) -> Vec<Process> {
+        Process::naming(&format!("--datadir={}/", self.dir.display()))
+    }
+
+    /// Everything on it dies at once, and it comes back with another boot id. Its kernel still answers with resets.
+    pub fn kill(&self) -> anyhow::Result<()> {
+        self.kill_agent();
+        self.engines().iter().for_each(Process::kill);
+        self.new_boot()
+    }
+
+    pub fn cut_off(&self) -> anyhow::Result<()> {
+        self.node.cut_off()
+    }
+}
