@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    ClusterId, DatabaseName, Durability, EngineKind, Grant, HostName, Label, MemberId, OperationId, Password, Policy,
-    Resources, Seconds, Secret, UserName, spec::word_enum,
+    ClusterId, DatabaseName, Durability, EngineKind, Grant, HostName, Label, MemberId, MemberSettings, OperationId,
+    Password, Pause, Policy, Resources, Seconds, Secret, UserName, spec::word_enum,
 };
 
 /// An error, in the form of RFC 9457.
@@ -53,6 +53,10 @@ pub struct CreateCluster {
     pub failover_delay: Option<Seconds>,
     /// Seconds. Default: 600.
     pub cooldown: Option<Seconds>,
+    /// Seconds, at least 2. Default: 15.
+    pub stall_timeout: Option<Seconds>,
+    /// Seconds, at least 5. Default: 1800.
+    pub replace_after: Option<Seconds>,
 }
 
 /// Fields that are left out stay as they are.
@@ -66,6 +70,72 @@ pub struct UpdateCluster {
     pub failover_delay: Option<Seconds>,
     /// Seconds.
     pub cooldown: Option<Seconds>,
+    /// Seconds, at least 2.
+    pub stall_timeout: Option<Seconds>,
+    /// Seconds, at least 5.
+    pub replace_after: Option<Seconds>,
+    pub pause: Option<Pause>,
+    /// The number of members, 1 to 15. When it shrinks, members that are unwell or share a zone go first.
+    pub size: Option<i64>,
+}
+
+/// Fields that are left out stay as they are, or for a new member take their defaults.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MemberChange {
+    /// 0 to 100. Default: 50.
+    pub priority: Option<i64>,
+    /// The member to stream from, which makes this one a cascade replica; null makes it an ordinary one.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub upstream: Option<Option<MemberId>>,
+    /// Seconds; only for a cascade replica.
+    pub delay: Option<Seconds>,
+    pub in_ro: Option<bool>,
+}
+
+/// Tells a field that is null from one that is left out.
+fn given<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ForcedFailover {
+    /// Must be true.
+    pub accept_data_loss: bool,
+    /// Who decided, and why. It goes into the cluster's history.
+    pub reason: String,
+}
+
+/// One decision about a cluster.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct HistoryEntry {
+    pub at: DateTime<Utc>,
+    /// The time since the entry before, which is how long this step took.
+    pub after: Option<Seconds>,
+    pub term: u64,
+    /// The rule that fired, such as `failover` or `elect`.
+    pub rule: String,
+    pub reason: String,
+    /// What the worker knew of each member. Empty if the worker died before it could record that.
+    pub witnesses: Vec<Witness>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Witness {
+    #[schema(value_type = String)]
+    pub member: MemberId,
+    /// What its agent last said that it was doing.
+    pub state: String,
+    /// How long before the decision it said so.
+    pub age: Seconds,
+    /// How long its engine had not answered its agent.
+    pub engine_silent: Seconds,
+    /// How long it had heard nothing of the primary.
+    pub primary_silent: Seconds,
+    /// Where its log ended.
+    pub log: String,
 }
 
 word_enum! {
@@ -97,6 +167,7 @@ word_enum! {
 word_enum! {
     MemberState {
         Serving = "serving",
+        Lagging = "lagging",
         Joining = "joining",
         Copying = "copying",
         Stopped = "stopped",
@@ -143,6 +214,8 @@ pub struct FailoverReadiness {
     pub possible: bool,
     /// Why not.
     pub reason: Option<String>,
+    /// Until then, a primary that exits or stalls is restarted in place, which takes longer than a failover.
+    pub cooldown_until: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -167,6 +240,11 @@ pub struct Member {
     pub state: MemberState,
     /// Whether commits wait for it.
     pub voter: bool,
+    #[serde(flatten)]
+    pub settings: MemberSettings,
+    /// The member that a replica is told to stream from now.
+    #[schema(value_type = Option<String>)]
+    pub source: Option<MemberId>,
 }
 
 /// Give at most one field. With none, Davit chooses the new primary.
@@ -252,7 +330,13 @@ word_enum! {
         Cleanup = "cleanup",
         Switchover = "switchover",
         Failover = "failover",
+        ForcedFailover = "forced_failover",
         Reclone = "reclone",
+        Resize = "resize",
+        AddMember = "add_member",
+        UpdateMember = "update_member",
+        RemoveMember = "remove_member",
+        ReplaceMember = "replace_member",
         CreateDatabase = "create_database",
         DeleteDatabase = "delete_database",
         CreateUser = "create_user",

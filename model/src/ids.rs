@@ -138,6 +138,12 @@ impl Millis {
     }
 }
 
+impl From<Millis> for chrono::DateTime<chrono::Utc> {
+    fn from(millis: Millis) -> Self {
+        Self::from_timestamp_millis(millis.0).unwrap_or_default()
+    }
+}
+
 impl From<std::time::SystemTime> for Millis {
     fn from(time: std::time::SystemTime) -> Self {
         Self(chrono::DateTime::<chrono::Utc>::from(time).timestamp_millis())

@@ -83,6 +83,9 @@ fn host_name(text: &str) -> Result<String, String> {
     if text.len() > 200 {
         return Err("must be at most 200 characters long".into());
     }
+    if !text.contains('.') {
+        return label(text);
+    }
     let labels: Result<Vec<_>, _> = text.split('.').map(label).collect();
     labels.map(|labels| labels.join(".")).map_err(|cause| format!("each part between dots {cause}"))
 }
@@ -95,6 +98,10 @@ fn database_name(text: &str) -> Result<String, String> {
     }
     // MySQL keeps names in three-byte UTF-8.
     only(text, |c| (c.is_alphanumeric() && c.len_utf8() <= 3) || "_-".contains(c), "letters, digits, _ and -")?;
+    // It also names a folder, of at most 255 bytes, with five for each character but these.
+    if text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { 1 } else { 5 }).sum::<usize>() > 255 {
+        return Err("has too many hyphens for its length; shorten it".into());
+    }
     unreserved(text, |name| SYSTEM.contains(&name))
 }
 
@@ -183,7 +190,7 @@ mod tests {
     #[test]
     fn engine_names_are_kept_as_typed_or_refused() {
         assert_eq!("Größe_1".parse::<DatabaseName>().unwrap().as_str(), "Größe_1");
-        for bad in ["", "a b", "a`b", "MySQL", "_Davit", "-x", "𝒜"] {
+        for bad in ["", "a b", "a`b", "MySQL", "_Davit", "-x", "𝒜", &format!("a{}", "-".repeat(60))] {
             assert!(bad.parse::<DatabaseName>().is_err(), "{bad}");
         }
         for bad in ["Root", "mysql.sys", "_davit_ack_m1", "a'b", "a@b", ".."] {

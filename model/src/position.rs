@@ -33,3 +33,12 @@ impl Position {
         self.lacks(other) <= 32
     }
 }
+
+impl std::fmt::Display for Position {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Start => Ok(()),
+            Self::Gtids(set) => set.fmt(f),
+        }
+    }
+}

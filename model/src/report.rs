@@ -30,11 +30,19 @@ pub struct Report {
     pub primary_silent: Duration,
     /// How long a primary's heartbeat has waited to commit.
     pub commit_waiting: Duration,
+    pub stall: Option<Stall>,
     /// The voters that stream from a primary.
     pub streaming: BTreeSet<MemberId>,
     pub mark: Option<Mark>,
     /// Why the agent's last step failed.
     pub problem: Option<String>,
+}
+
+/// An engine that runs and cannot do its work.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stall {
+    pub cause: String,
+    pub lasted: Duration,
 }
 
 /// A primary's word that it enforces a quorum, and where its log ended once all others were shut out.
@@ -75,4 +83,8 @@ pub enum State {
     Leading,
     /// The primary, with its last commit finished, closed for a switchover.
     Closed,
+    /// Running, and left alone.
+    Paused {
+        writable: bool,
+    },
 }

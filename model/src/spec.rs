@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::DatabaseName;
+use crate::{DatabaseName, MemberId};
 
 pub const MAX_MEMBERS: u8 = 15;
 
 /// An enum that people type and Postgres stores: one word a variant, in any letter case.
 macro_rules! word_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:tt,)+ }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
         #[serde(try_from = "String")]
@@ -79,6 +79,15 @@ word_enum! {
 }
 
 word_enum! {
+    /// What Davit leaves alone. `failover` replaces no failed primary; `full` touches nothing at all.
+    Pause {
+        None = "none",
+        Failover = "failover",
+        Full = "full",
+    }
+}
+
+word_enum! {
     /// `read` selects, `write` also changes rows, `owner` also changes the schema.
     GrantRole {
         Owner = "owner",
@@ -95,7 +104,7 @@ pub struct Grant {
 }
 
 /// A length of time in seconds, to the millisecond.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(into = "f64", try_from = "f64")]
 #[schema(value_type = f64)]
 pub struct Seconds(pub Duration);
@@ -126,8 +135,13 @@ pub struct Policy {
     pub failure_timeout: Seconds,
     /// How much longer to wait for a failed primary before replacing it.
     pub failover_delay: Seconds,
-    /// For this long after a failover, a primary whose process ends is restarted in place.
+    /// For this long after a failover, a primary that exits or stalls is restarted in place.
     pub cooldown: Seconds,
+    /// How long a primary may be unable to write its disk or to accept a connection.
+    pub stall_timeout: Seconds,
+    /// How long a member's host may be dead before the member is replaced on another.
+    pub replace_after: Seconds,
+    pub pause: Pause,
 }
 
 impl Default for Policy {
@@ -137,6 +151,9 @@ impl Default for Policy {
             failure_timeout: Seconds(Duration::from_secs(2)),
             failover_delay: Seconds(Duration::ZERO),
             cooldown: Seconds(Duration::from_secs(600)),
+            stall_timeout: Seconds(Duration::from_secs(15)),
+            replace_after: Seconds(Duration::from_secs(1800)),
+            pause: Pause::None,
         }
     }
 }
@@ -146,4 +163,24 @@ impl Default for Policy {
 pub struct Resources {
     pub memory_mb: u32,
     pub disk_gb: u32,
+}
+
+/// What a tenant asks of one member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct MemberSettings {
+    /// Among members with equally fresh data, the highest becomes the primary.
+    pub priority: u8,
+    /// Makes it a cascade replica, which never votes or leads, and streams from this member while that is well.
+    #[schema(value_type = Option<String>)]
+    pub upstream: Option<MemberId>,
+    /// How far a cascade replica stays behind on purpose. A delayed one is never in `ro`.
+    pub delay: Seconds,
+    /// Whether the `ro` name may lead to it.
+    pub in_ro: bool,
+}
+
+impl Default for MemberSettings {
+    fn default() -> Self {
+        Self { priority: 50, upstream: None, delay: Seconds::default(), in_ro: true }
+    }
 }

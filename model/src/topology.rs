@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BootId, ClusterId, CopyId, EngineKind, Generation, HostName, Label, MemberId, Millis, OperationId, Policy,
-    Position, RequestId, Resources, Term,
+    BootId, ClusterId, CopyId, EngineKind, Generation, HostName, Label, MemberId, MemberSettings, Millis, OperationId,
+    Policy, Position, RequestId, Resources, Term,
 };
 
 /// The version of a stored format. Reading a value of any other version fails.
@@ -43,20 +43,33 @@ pub struct Topology {
     pub policy: Policy,
     /// True until the cluster is first healthy. Only then may a member start from an empty data directory.
     pub founding: bool,
+    /// Agents take no step while it is set. It follows `policy.pause`, but is lifted only when that is safe.
+    pub paused: bool,
     pub term: Term,
     /// The member that may take writes; none during an election.
     pub primary: Option<MemberId>,
+    /// An operator has let this term's election go ahead without proof.
+    pub accept_loss: bool,
     /// When `primary` last changed.
     pub since: Millis,
     pub members: BTreeMap<MemberId, Member>,
     pub enforced: Enforced,
     pub promised: Promise,
-    /// Set when a primary whose process ended is to start again in place.
+    /// Set when a primary that exited or stalled is to start again in place.
     pub restart: Option<Restart>,
     /// The latest switchover, kept after it ends so that its task can learn the outcome.
     pub switchover: Option<Switchover>,
     /// The latest few failovers, oldest first, kept until Postgres can be told of them.
     pub failovers: Vec<Failover>,
+    /// What made this generation, so that the history has it even if its worker dies at once.
+    pub decided: Option<Decided>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Decided {
+    pub rule: String,
+    pub reason: String,
+    pub at: Millis,
 }
 
 /// What workers and agents need to know of a cluster without Postgres.
@@ -78,6 +91,13 @@ pub struct Member {
     pub zone: Label,
     /// The host's agent. The member listens on the same address.
     pub agent: SocketAddr,
+    pub settings: MemberSettings,
+    /// Whom a cascade replica streams from now, if not the primary.
+    pub source: Option<MemberId>,
+    /// It goes once nothing relies on it.
+    pub leaving: bool,
+    /// It may hold acknowledged writes that an operator gave up, so its data is set aside and never deleted.
+    pub keep_data: bool,
     /// The data directory that the member is meant to run on.
     pub copy: CopyId,
     pub reclone: Option<Reclone>,
@@ -85,7 +105,22 @@ pub struct Member {
 
 impl Member {
     pub fn new(host: HostName, zone: Label, agent: SocketAddr) -> Self {
-        Self { host, zone, agent, copy: CopyId::default(), reclone: None }
+        Self {
+            host,
+            zone,
+            agent,
+            settings: MemberSettings::default(),
+            source: None,
+            leaving: false,
+            keep_data: false,
+            copy: CopyId::default(),
+            reclone: None,
+        }
+    }
+
+    /// Whether it is meant to vote and to lead.
+    pub fn is_full(&self) -> bool {
+        self.settings.upstream.is_none() && !self.leaving
     }
 
     pub fn address(&self) -> IpAddr {
@@ -134,7 +169,7 @@ pub struct Promise {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Restart {
-    /// How often the engine had been launched when its process ended.
+    /// How often the engine had been launched when it failed.
     pub after_launch: u64,
 }
 

@@ -18,6 +18,7 @@ pub fn begin(topology: &mut Topology, now: Millis) {
     topology.primary = None;
     topology.since = now;
     topology.restart = None;
+    topology.members.values_mut().for_each(|member| member.source = None);
 }
 
 /// With this many voters sealed, the rest cannot gather `acks`, and each acknowledged write is on a sealed one.
@@ -46,7 +47,7 @@ pub fn outlook(topology: &Topology, view: &View) -> Result<(), String> {
     let fit = |report: &Report| {
         !matches!(report.state, State::Broken { .. } | State::Sealed { can_lead: false }) && report.log.contains(floor)
     };
-    if replicas(topology, *holder).filter_map(running).any(fit) {
+    if replicas(topology, *holder).filter(|&member| may_lead(topology, member)).filter_map(running).any(fit) {
         Ok(())
     } else {
         Err(format!("no running replica has caught up with {holder}"))
@@ -67,6 +68,11 @@ fn proven(promise: &Promise, sealed: &Sealed, candidate: &Report) -> bool {
     candidate.log.contains(&promise.floor) && (by_holder || by_voters)
 }
 
+/// A cascade replica or a leaving member may, only for as long as its log could be the one that is needed.
+fn may_lead(topology: &Topology, member: MemberId) -> bool {
+    topology.members[&member].is_full() || topology.relies_on(member)
+}
+
 fn can_lead(report: &Report) -> bool {
     report.state == State::Sealed { can_lead: true }
 }
@@ -79,28 +85,37 @@ pub fn decide(topology: &Topology, view: &View) -> Option<Decision> {
     let target = topology.switching().map(|switchover| switchover.to);
     let holder = topology.promised.holder;
 
-    // The longest log leaves nobody diverged, and the most applied opens soonest.
-    let (&winner, report) = (sealed.iter())
-        .filter(|(_, report)| can_lead(report) && proven(&topology.promised, &sealed, report))
-        .max_by_key(|&(&member, report)| {
-            let contained = sealed.values().filter(|other| report.log.contains(&other.log)).count();
-            let wanted = (target == Some(member), target.is_some() && member == holder);
-            let sound = topology.members[&member].reclone.is_none();
-            (wanted, contained, sound, Reverse(report.applied.lacks(&report.log)), Reverse(member))
-        })?;
+    let waited = view.waited(topology.since);
+    let patient = waited < topology.policy.failure_timeout.0;
+    let candidates = || sealed.iter().filter(|&(&member, report)| can_lead(report) && may_lead(topology, member));
+    // The longest log leaves nobody diverged, and one that is applied opens soonest. Priority yields to both.
+    let rank = |&(&member, report): &(&MemberId, &&Report)| {
+        let record = &topology.members[&member];
+        let wanted = (target == Some(member), target.is_some() && member == holder);
+        let contained = sealed.values().filter(|other| report.log.contains(&other.log)).count();
+        let ready = (record.is_full() && record.reclone.is_none(), report.applied.nearly_contains(&report.log));
+        (
+            wanted,
+            contained,
+            ready,
+            record.settings.priority,
+            Reverse(report.applied.lacks(&report.log)),
+            Reverse(member),
+        )
+    };
+    let safe = candidates().filter(|(_, report)| proven(&topology.promised, &sealed, report)).max_by_key(rank);
+    let (&winner, report) =
+        safe.or_else(|| candidates().max_by_key(rank).filter(|_| topology.accept_loss && !patient))?;
 
+    let contained = |other: &Report| report.log.contains(&other.log);
     let followers = sealed.iter().filter(|&(&member, other)| {
-        member != winner
-            && can_lead(other)
-            && report.log.contains(&other.log)
-            && topology.members[&member].reclone.is_none()
+        let record = &topology.members[&member];
+        member != winner && can_lead(other) && contained(other) && record.is_full() && record.reclone.is_none()
     });
     let voters =
         quorum::choose_voters(topology, winner, followers.map(|(&member, other)| (member, other.boot)).collect());
     let acks = quorum::acks_for(topology, voters.keys().copied());
 
-    let waited = view.waited(topology.since);
-    let patient = waited < topology.policy.failure_timeout.0;
     let stragglers = topology.members.keys().any(|&member| {
         let expected = topology.enforced.quorum.has(member) || (target.is_some() && member == holder);
         expected && !sealed.contains_key(&member) && view.running(topology, member).is_some()
@@ -110,14 +125,23 @@ pub fn decide(topology: &Topology, view: &View) -> Option<Decision> {
         return None;
     }
 
-    let reason = format!("{winner} has every acknowledged write; sealed: {}", listed(sealed.keys().copied()));
+    let claim = if safe.is_some() {
+        "has every acknowledged write"
+    } else {
+        "leads on an operator's word, and may lack acknowledged writes"
+    };
+    let reason = format!("{winner} {claim}; sealed: {}", listed(sealed.keys().copied()));
     Some(Decision::new(topology, "elect", reason, |next| {
         let quorum = Quorum { voters, acks };
         next.primary = Some(winner);
         next.since = view.now;
         next.enforced = Enforced { quorum: quorum.clone(), since: next.generation };
         next.promised = Promise { holder: winner, quorum, floor: report.log.clone() };
-        next.members.entry(winner).and_modify(|member| member.reclone = None);
+        next.accept_loss = false;
+        for (member, record) in &mut next.members {
+            record.keep_data |= safe.is_none() && !sealed.get(member).is_some_and(|other| contained(other));
+        }
+        next.members.entry(winner).and_modify(|member| (member.reclone, member.keep_data) = (None, false));
         if let Some(failover) = next.failovers.last_mut().filter(|failover| failover.term == topology.term) {
             failover.elected = Some((winner, view.now));
         }

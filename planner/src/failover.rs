@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use davit_model::{Failover, MemberId, Restart, State, SwitchoverStage, Topology};
+use davit_model::{Failover, MemberId, Millis, Pause, Restart, Stall, State, SwitchoverStage, Topology};
 
 use crate::{
     Decision, View, election,
@@ -15,74 +15,101 @@ const START_LIMIT: Duration = Duration::from_secs(60);
 pub const BLOCKED: Duration = Duration::from_millis(250);
 const FAILOVERS_KEPT: usize = 8;
 
+/// Whether Davit would replace the primary if that failed now. If not, why.
+pub fn possible(topology: &Topology, view: &View) -> Result<(), String> {
+    match topology.policy.pause {
+        Pause::None if !topology.paused => election::outlook(topology, view),
+        _ => Err("failover is paused".into()),
+    }
+}
+
+/// Soon after a failover, the load that broke one primary would break the next too.
+pub fn cooldown_until(topology: &Topology, view: &View) -> Option<Millis> {
+    let until = Millis(topology.failovers.last()?.at.0 + topology.policy.cooldown.0.as_millis() as i64);
+    (view.now < until && !topology.policy.cooldown.0.is_zero()).then_some(until)
+}
+
 pub fn decide(topology: &Topology, view: &View, primary: MemberId) -> Option<Decision> {
-    let report = view.current(topology, primary);
-    let possible = election::outlook(topology, view).is_ok();
-    let failure = match report.map(|report| (&report.state, report.launches)) {
-        Some((State::Exited, launches)) => {
-            let restart_failed = topology.restart.is_some_and(|restart| launches > restart.after_launch);
-            if !possible || (spare_failover(topology, view) && !restart_failed) {
-                return restart(topology, primary, launches);
-            }
-            format!("the process of {primary} ended")
-        }
-        Some((State::Absent | State::Broken { .. }, _)) => format!("{primary} lost its data"),
-        Some((State::Starting, _)) if view.unheard(primary) < START_LIMIT => return None,
-        Some((State::Leading, launches)) if topology.restart.is_some_and(|it| launches > it.after_launch) => {
-            return Some(Decision::new(topology, "restarted", format!("{primary} serves again"), |next| {
-                next.restart = None;
-            }));
-        }
-        _ => silence(topology, view, primary)?,
+    let replace = |reason| possible(topology, view).is_ok().then(|| begin(topology, view, primary, reason));
+    let Some(report) = view.current(topology, primary) else {
+        return replace(silence(topology, view, primary)?);
     };
-    possible.then(|| begin(topology, view, primary, failure))
+    let restarted = topology.restart.is_some_and(|restart| report.launches > restart.after_launch);
+    let cooling = cooldown_until(topology, view).is_some();
+    let restart_or_replace = |spare: bool, reason: String| {
+        let replaced = if spare && !restarted { None } else { replace(reason.clone()) };
+        replaced.or_else(|| restart(topology, report.launches, reason))
+    };
+    let stall_timeout = topology.policy.stall_timeout.0 + topology.policy.failover_delay.0;
+
+    match (&report.state, report.stall.as_ref().filter(|stall| stall.lasted >= stall_timeout)) {
+        (State::Absent, _) => replace(format!("{primary} lost its data")),
+        (State::Broken { reason }, _) => replace(format!("{primary} is broken: {reason}")),
+        // On a disk that hangs, even the order to restart cannot be stored.
+        (_, Some(Stall { cause, lasted })) => {
+            restart_or_replace(cooling && *lasted < stall_timeout * 2, format!("{primary} has stalled: {cause}"))
+        }
+        (State::Exited, _) => {
+            let spare =
+                (cooling || !topology.policy.failover_delay.0.is_zero()) && report.engine_silent < stall_timeout;
+            restart_or_replace(spare, format!("the process of {primary} ended"))
+        }
+        (State::Starting, _) if report.engine_silent < START_LIMIT => None,
+        (State::Leading, _) if restarted => {
+            Some(Decision::new(topology, "restarted", format!("{primary} serves again"), |next| next.restart = None))
+        }
+        _ => replace(silence(topology, view, primary)?),
+    }
 }
 
-/// Soon after a failover, the load that broke this primary would break the next one too.
-fn spare_failover(topology: &Topology, view: &View) -> bool {
-    let cooling = topology.failovers.last().is_some_and(|last| view.now.since(last.at) < topology.policy.cooldown.0);
-    cooling || !topology.policy.failover_delay.0.is_zero()
-}
-
-fn restart(topology: &Topology, primary: MemberId, launches: u64) -> Option<Decision> {
+pub fn restart(topology: &Topology, launches: u64, reason: String) -> Option<Decision> {
     let order = Some(Restart { after_launch: launches });
-    (topology.restart != order).then(|| {
-        Decision::new(
-            topology,
-            "restart",
-            format!("the process of {primary} ended; it starts again in place"),
-            |next| {
-                next.restart = order;
-            },
-        )
+    let decide = || {
+        Decision::new(topology, "restart", format!("{reason}; it starts again in place"), |next| next.restart = order)
+    };
+    (topology.restart != order).then(decide)
+}
+
+/// The replicas that are trying to hear the primary, each with how long it has heard nothing.
+fn witnesses<'a>(
+    topology: &'a Topology,
+    view: &'a View,
+    primary: MemberId,
+) -> impl Iterator<Item = (MemberId, Duration)> + 'a {
+    replicas(topology, primary).filter_map(|member| {
+        let report = view.running(topology, member).filter(|report| report.term == topology.term)?;
+        let direct = topology.members[&member].source.is_none();
+        (direct && !matches!(report.state, State::Broken { .. })).then_some((member, report.primary_silent))
     })
+}
+
+/// Whether so many voters have heard nothing for `silent` that they would be proof for an election.
+pub fn cut_off(topology: &Topology, view: &View, primary: MemberId, silent: Duration) -> bool {
+    let promised = &topology.promised.quorum;
+    let deaf =
+        witnesses(topology, view, primary).filter(|&(member, heard)| promised.has(member) && heard >= silent).count();
+    deaf > 0 && election::seals_needed(promised).is_some_and(|needed| deaf >= needed)
 }
 
 /// Why the primary counts as failed though nobody saw it end. The worker's own view is never enough: replicas must
 /// say that they, too, hear nothing.
 fn silence(topology: &Topology, view: &View, primary: MemberId) -> Option<String> {
     let patience = topology.policy.failure_timeout.0 + topology.policy.failover_delay.0;
-    let witnesses = replicas(topology, primary).filter_map(|member| {
-        let report = view.running(topology, member).filter(|report| report.term == topology.term)?;
-        (!matches!(report.state, State::Broken { .. })).then_some((member, report.primary_silent >= patience))
-    });
-    let (deaf, hearing): (Vec<_>, Vec<_>) = witnesses.partition(|&(_, deaf)| deaf);
-    let deaf: Vec<MemberId> = deaf.into_iter().map(|(member, _)| member).collect();
-
-    if view.unheard(primary) >= patience && !deaf.is_empty() && hearing.is_empty() {
-        return Some(format!("{primary} has been silent for {patience:?}, to its agent and to {}", listed(deaf)));
+    let deaf =
+        || witnesses(topology, view, primary).filter(|&(_, silent)| silent >= patience).map(|(member, _)| member);
+    deaf().next()?;
+    if view.unheard(primary) >= patience && deaf().count() == witnesses(topology, view, primary).count() {
+        return Some(format!("{primary} has been silent for {patience:?}, to its agent and to {}", listed(deaf())));
     }
     // Its own agent may hear it well; what matters then is whether it can still commit.
-    let promised = &topology.promised.quorum;
-    let deaf_voters = deaf.iter().filter(|&&member| promised.has(member)).count();
     let blocked = view.current(topology, primary).is_none_or(|report| {
         report.commit_waiting >= BLOCKED && (report.state == State::Leading || report.commit_waiting >= patience)
     });
-    let cut_off = deaf_voters > 0 && election::seals_needed(promised).is_some_and(|needed| deaf_voters >= needed);
-    (cut_off && blocked).then(|| format!("{primary} has been cut off from {} for {patience:?}", listed(deaf)))
+    (blocked && cut_off(topology, view, primary, patience))
+        .then(|| format!("{primary} has been cut off from {} for {patience:?}", listed(deaf())))
 }
 
-fn begin(topology: &Topology, view: &View, primary: MemberId, reason: String) -> Decision {
+pub fn begin(topology: &Topology, view: &View, primary: MemberId, reason: String) -> Decision {
     Decision::new(topology, "failover", reason.clone(), |next| {
         election::begin(next, view.now);
         if let Some(switchover) = next.switchover.as_mut().filter(|_| topology.switching().is_some()) {

@@ -5,7 +5,9 @@
 mod election;
 mod failover;
 pub mod member;
+mod membership;
 pub mod ownership;
+mod pause;
 pub mod placement;
 mod quorum;
 mod repair;
@@ -15,6 +17,7 @@ mod switchover;
 mod view;
 
 use davit_model::Topology;
+pub use membership::long_dead;
 pub use view::{Seen, View};
 
 /// The next topology record, and why.
@@ -40,8 +43,13 @@ pub fn plan(topology: &Topology, view: &View) -> Option<Decision> {
     let Some(primary) = topology.primary else {
         return election::decide(topology, view);
     };
-    failover::decide(topology, view, primary)
+    if topology.paused {
+        return pause::resume(topology, view, primary).ok().flatten();
+    }
+    pause::begin(topology, view, primary)
+        .or_else(|| failover::decide(topology, view, primary))
         .or_else(|| switchover::decide(topology, view, primary))
         .or_else(|| quorum::decide(topology, view, primary))
+        .or_else(|| membership::decide(topology, view, primary))
         .or_else(|| repair::decide(topology, view, primary))
 }

@@ -1,6 +1,11 @@
 //! Chooses hosts for new members.
 
-use davit_model::{Label, Resources, api::Host};
+use std::collections::{BTreeMap, BTreeSet};
+
+use davit_model::{
+    Label, Member, MemberId, Resources,
+    api::{Condition, Host, MemberState, Role},
+};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct NoRoom {
@@ -14,18 +19,33 @@ fn has_room(host: &Host, needed: Resources) -> bool {
         && host.capacity.disk_gb.saturating_sub(host.used.disk_gb) >= needed.disk_gb
 }
 
-/// One host a member, spread evenly over the zones, the emptiest hosts first.
+/// Hosts for `size` members beside `members`: one host each, spread evenly over the zones, the emptiest first.
 ///
 /// Refuses to put two members in one zone while another zone of the pool would have none: the tenant would believe
 /// the cluster safe from the loss of a zone, and it would not be.
-pub fn place<'a>(hosts: &'a [Host], pool: &Label, size: usize, needed: Resources) -> Result<Vec<&'a Host>, NoRoom> {
-    let in_pool: Vec<&Host> = hosts.iter().filter(|host| host.pool == *pool && host.address.is_some()).collect();
+pub fn place<'a>(
+    hosts: &'a [Host],
+    pool: &Label,
+    size: usize,
+    needed: Resources,
+    members: &BTreeMap<MemberId, Member>,
+) -> Result<Vec<&'a Host>, NoRoom> {
+    let in_pool: Vec<&Host> = hosts
+        .iter()
+        .filter(|host| host.pool == *pool && host.address.is_some() && members.values().all(|it| it.host != host.name))
+        .collect();
     let mut free: Vec<&Host> = in_pool.iter().copied().filter(|host| host.online && has_room(host, needed)).collect();
     let Resources { memory_mb, disk_gb } = needed;
+    if hosts.iter().all(|host| host.pool != *pool) {
+        let pools: BTreeSet<&str> = hosts.iter().map(|host| host.pool.as_str()).collect();
+        return Err(NoRoom {
+            field: "pool",
+            reason: format!("no host is in pool {pool}; add one, or use one of {pools:?}"),
+        });
+    }
     if free.len() < size {
         let offline = in_pool.iter().filter(|host| !host.online).count();
         let field = match in_pool.len() {
-            0 => "pool",
             count if count - offline < size => "size",
             _ if in_pool.iter().filter(|host| has_room(host, Resources { disk_gb: 0, ..needed })).count() < size => {
                 "memory_mb"
@@ -36,7 +56,7 @@ pub fn place<'a>(hosts: &'a [Host], pool: &Label, size: usize, needed: Resources
             field,
             reason: format!(
                 "each of {size} members needs a host of its own with {memory_mb} MB of memory and {disk_gb} GB of disk \
-             free; pool {pool} has {} hosts, of which {offline} are offline and {} are too full; \
+             free; pool {pool} has {} hosts to choose from, of which {offline} are offline and {} are too full; \
              ask for less or add hosts",
                 in_pool.len(),
                 in_pool.len() - offline - free.len(),
@@ -45,7 +65,10 @@ pub fn place<'a>(hosts: &'a [Host], pool: &Label, size: usize, needed: Resources
     }
 
     let mut chosen: Vec<&Host> = Vec::new();
-    let in_zone = |chosen: &[&Host], zone: &Label| chosen.iter().filter(|host| host.zone == *zone).count();
+    let staying = || members.values().filter(|member| !member.leaving).map(|member| &member.zone);
+    let in_zone = |chosen: &[&Host], zone: &Label| {
+        chosen.iter().filter(|host| host.zone == *zone).count() + staying().filter(|it| *it == zone).count()
+    };
     for _ in 0..size {
         let fullness =
             |host: &Host| u64::from(host.used.memory_mb) * 10_000 / u64::from(host.capacity.memory_mb.max(1));
@@ -55,7 +78,7 @@ pub fn place<'a>(hosts: &'a [Host], pool: &Label, size: usize, needed: Resources
     }
 
     let doubled = chosen.iter().any(|host| in_zone(&chosen, &host.zone) > 1);
-    let zones_used = chosen.iter().map(|host| &host.zone).collect::<std::collections::BTreeSet<_>>().len();
+    let zones_used = chosen.iter().map(|host| &host.zone).chain(staying()).collect::<BTreeSet<_>>().len();
     match in_pool.iter().find(|host| in_zone(&chosen, &host.zone) == 0) {
         Some(left_out) if doubled && zones_used < 3 => Err(NoRoom {
             field: "size",
@@ -67,6 +90,22 @@ pub fn place<'a>(hosts: &'a [Host], pool: &Label, size: usize, needed: Resources
         }),
         _ => Ok(chosen),
     }
+}
+
+/// The member that a cluster misses least: one that is unwell, then one of its fullest zone, then the newest. Never
+/// the primary, nor one that a cascade replica names as its upstream.
+pub fn most_dispensable(members: &BTreeMap<MemberId, Member>, condition: &Condition) -> Option<MemberId> {
+    let staying = || members.iter().filter(|(_, member)| !member.leaving);
+    let shown = |name: MemberId| condition.members.iter().find(|member| member.name == name);
+    let candidates = staying().filter(|&(&name, _)| {
+        shown(name).is_none_or(|it| it.role != Role::Primary)
+            && staying().all(|(_, other)| other.settings.upstream != Some(name))
+    });
+    let rank = |&(&name, member): &(&MemberId, &Member)| {
+        let unwell = shown(name).is_none_or(|it| it.state != MemberState::Serving);
+        (unwell, staying().filter(|(_, other)| other.zone == member.zone).count(), name)
+    };
+    candidates.max_by_key(rank).map(|(&name, _)| name)
 }
 
 #[cfg(test)]
@@ -89,7 +128,8 @@ mod tests {
     }
 
     fn placed(hosts: &[Host], size: usize) -> Result<Vec<&str>, String> {
-        let chosen = place(hosts, &"default".parse().unwrap(), size, SMALL).map_err(|refusal| refusal.reason)?;
+        let chosen = place(hosts, &"default".parse().unwrap(), size, SMALL, &BTreeMap::new())
+            .map_err(|refusal| refusal.reason)?;
         Ok(chosen.iter().map(|host| host.name.as_str()).collect())
     }
 
@@ -105,7 +145,11 @@ mod tests {
         let mut hosts = [host("h1", "a", 0), host("h2", "b", 2000), host("h3", "c", 0), host("h4", "c", 0)];
         hosts[0].online = false;
         hosts[3].pool = "gpu".parse().unwrap();
-        assert!(placed(&hosts, 2).unwrap_err().contains("has 3 hosts, of which 1 are offline and 1 are too full"));
+        assert!(
+            placed(&hosts, 2)
+                .unwrap_err()
+                .contains("has 3 hosts to choose from, of which 1 are offline and 1 are too full")
+        );
     }
 
     #[test]

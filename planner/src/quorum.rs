@@ -8,8 +8,8 @@ use std::{
 use davit_model::{BootId, Durability, Enforced, Label, MemberId, Quorum, Report, State, Topology};
 
 use crate::{
-    Decision, View, election,
-    failover::BLOCKED,
+    Decision, View,
+    failover::{self, BLOCKED},
     view::{listed, replicas},
 };
 
@@ -56,7 +56,12 @@ fn wanted(topology: &Topology, view: &View, primary: MemberId, leader: &Report) 
     let enforced = &topology.enforced.quorum;
     let timeout = topology.policy.failure_timeout.0;
     let unfit = |member: MemberId| {
-        topology.members[&member].reclone.is_some()
+        let record = &topology.members[&member];
+        let mute = leader.commit_waiting >= timeout && enforced.has(member) && !leader.streaming.contains(&member);
+        !record.is_full()
+            || record.reclone.is_some()
+            || (mute
+                && view.following(topology, member).is_some_and(|report| report.generation < topology.enforced.since))
             || matches!(view.state(topology, member), Some(State::Broken { .. } | State::Absent))
     };
 
@@ -66,13 +71,16 @@ fn wanted(topology: &Topology, view: &View, primary: MemberId, leader: &Report) 
         match (enforced.voters.get(&member), following) {
             (Some(_), Some(report)) => fit.insert(member, report.boot),
             (Some(&boot), None) if view.unfed(member) < timeout => fit.insert(member, boot),
-            (None, Some(report)) if view.lag(primary, member).is_some_and(|lag| lag <= JOIN_LAG) => {
+            (None, Some(report))
+                if report.generation >= topology.enforced.since
+                    && view.lag(primary, member).is_some_and(|lag| lag <= JOIN_LAG) =>
+            {
                 fit.insert(member, report.boot)
             }
             _ => None,
         };
     }
-    if fit.is_empty() && enforced.acks > 0 && !must_go_alone(topology, view, leader) {
+    if fit.is_empty() && enforced.acks > 0 && !must_go_alone(topology, view, primary, leader) {
         fit = enforced.voters.clone();
         fit.retain(|&member, _| !unfit(member));
     }
@@ -86,11 +94,11 @@ fn wanted(topology: &Topology, view: &View, primary: MemberId, leader: &Report) 
 
 /// Whether to give up the last voters. Not while commits still pass, since then only their agents are away; and not
 /// when the voters are well and merely cut off from the primary, since then it is the primary that has to go.
-fn must_go_alone(topology: &Topology, view: &View, leader: &Report) -> bool {
+fn must_go_alone(topology: &Topology, view: &View, primary: MemberId, leader: &Report) -> bool {
     let timeout = topology.policy.failure_timeout.0;
     let blocked = leader.commit_waiting >= if leader.state == State::Leading { BLOCKED } else { timeout };
-    let cut_off = |&voter: &MemberId| view.running(topology, voter).is_some_and(|it| it.primary_silent >= timeout / 2);
-    let stranded = topology.promised.quorum.voters.keys().all(cut_off) && election::outlook(topology, view).is_ok();
+    let stranded =
+        failover::cut_off(topology, view, primary, timeout / 2) && failover::possible(topology, view).is_ok();
     blocked && !stranded
 }
 
@@ -120,16 +128,16 @@ fn renew_promise(topology: &Topology, view: &View, leader: &Report) -> Option<De
         .map(|(&voter, _)| voter)
         .collect();
     let mut rebooted = quorum.voters.iter().filter(|&(voter, boot)| promised.voters.get(voter) != Some(boot));
-    // A strict cluster may have fewer voters than `acks`. Its floor is then safe on the holder and those that it has.
-    let enough = holding.len() >= quorum.voters.len().min(quorum.acks.into());
-    (enough && rebooted.all(|(voter, _)| holding.contains(voter))).then(|| {
-        let reason = format!("{} of these hold every write: {}", quorum.acks, listed(quorum.voters.keys().copied()));
+    // A mark that no replica confirms may run ahead of the primary's disk. With no voters, only the holder counts.
+    let renewed = Quorum { acks: if quorum.voters.is_empty() { 0 } else { quorum.acks }, ..quorum.clone() };
+    let ready = holding.len() >= renewed.acks.into() && rebooted.all(|(voter, _)| holding.contains(voter));
+    (ready && renewed != *promised).then(|| {
+        let reason = format!("{} of these hold every write: {}", renewed.acks, listed(quorum.voters.keys().copied()));
         Decision::new(topology, "promise", reason, |next| {
-            next.promised.quorum = quorum.clone();
-            // Only the holder counts with no `acks`, and a mark that no replica confirmed may run ahead of its disk.
-            if quorum.acks > 0 {
+            if renewed.acks > 0 {
                 next.promised.floor = mark.position.clone();
             }
+            next.promised.quorum = renewed;
         })
     })
 }

@@ -2,7 +2,7 @@
 
 use davit_model::{MemberId, Reclone, State, Topology};
 
-use crate::{Decision, View, status, view::replicas};
+use crate::{Decision, View, failover, status, view::replicas};
 
 pub fn decide(topology: &Topology, view: &View, primary: MemberId) -> Option<Decision> {
     // A mark shows that the primary has applied its log. It need not be open: a strict one may wait for this very copy.
@@ -10,17 +10,15 @@ pub fn decide(topology: &Topology, view: &View, primary: MemberId) -> Option<Dec
     if !settled || topology.switching().is_some() {
         return None;
     }
-    if topology.founding {
-        return status::problems(topology, view)
-            .is_empty()
-            .then(|| Decision::new(topology, "founded", "every member is in its place", |next| next.founding = false));
+    if topology.founding && status::problems(topology, view).is_empty() {
+        return Some(Decision::new(topology, "founded", "every member is in its place", |next| next.founding = false));
     }
     replicas(topology, primary).find_map(|member| reclone(topology, view, primary, member))
 }
 
 fn reclone(topology: &Topology, view: &View, primary: MemberId, member: MemberId) -> Option<Decision> {
     let report = view.current(topology, member)?;
-    let record = &topology.members[&member];
+    let record = topology.members.get(&member).filter(|record| !record.leaving)?;
     let has_copy = report.copy == Some(record.copy);
     let change = |rule, reason: String, copy, reclone| {
         Some(Decision::new(topology, rule, reason, |next| {
@@ -40,10 +38,28 @@ fn reclone(topology: &Topology, view: &View, primary: MemberId, member: MemberId
     let Some(reclone) = &record.reclone else {
         return match &report.state {
             State::Broken { reason } => condemn(reason, None),
-            State::Absent => condemn("its host has no trace of it", None),
+            State::Absent if !topology.founding => condemn("its host has no trace of it", None),
+            State::Following { .. } if record.keep_data => {
+                Some(Decision::new(topology, "rejoined", format!("{member} follows {primary}"), |next| {
+                    next.members.entry(member).and_modify(|it| it.keep_data = false);
+                }))
+            }
             _ => None,
         };
     };
+    // A copy waits for the donor's commits, and a strict primary's wait for this copy.
+    let leader = view.running(topology, primary).filter(|it| {
+        usize::from(topology.enforced.quorum.acks) > topology.enforced.quorum.voters.len() && it.log != it.applied
+    });
+    if let Some(leader) = leader.filter(|it| {
+        reclone.donor == Some(primary) && !has_copy && it.commit_waiting >= topology.policy.failure_timeout.0
+    }) {
+        return failover::restart(
+            topology,
+            leader.launches,
+            format!("{primary} cannot be copied while its commits wait"),
+        );
+    }
     match (reclone.donor, &report.state) {
         // Until it has left the voters, its log may be what an election needs.
         (None, _) if topology.relies_on(member) => None,
@@ -60,7 +76,7 @@ fn reclone(topology: &Topology, view: &View, primary: MemberId, member: MemberId
 }
 
 fn fit_donor(topology: &Topology, view: &View, member: MemberId) -> bool {
-    let sound = topology.members.get(&member).is_some_and(|it| it.reclone.is_none());
+    let sound = topology.members.get(&member).is_some_and(|it| it.reclone.is_none() && it.settings.delay.0.is_zero());
     sound && view.following(topology, member).is_some()
 }
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use davit_model::{
     ClusterFacts, Enforced, Format, Generation, HostName, Label, Member, MemberId, Millis, OperationId, Policy,
-    Position, Promise, Quorum, Reclone, RequestId, Switchover, SwitchoverStage, Term, Topology, api,
+    Position, Promise, Quorum, Reclone, RequestId, State, Switchover, SwitchoverStage, Term, Topology, api,
 };
 
-use crate::{Decision, View, quorum, view::replicas};
+use crate::{Decision, View, failover, quorum, status, view::replicas};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -30,6 +30,9 @@ pub fn found(cluster: ClusterFacts, policy: Policy, members: BTreeMap<MemberId, 
         cluster,
         policy,
         founding: true,
+        paused: false,
+        accept_loss: false,
+        decided: None,
         term: Term::default().next(),
         primary: Some(first),
         since: now,
@@ -44,9 +47,66 @@ pub fn found(cluster: ClusterFacts, policy: Policy, members: BTreeMap<MemberId, 
     topology
 }
 
-pub fn set_policy(topology: &Topology, policy: Policy) -> Answer {
-    let decide = || Decision::new(topology, "policy", "an operation changed it", |next| next.policy = policy);
-    Ok((topology.policy != policy).then(decide))
+/// Takes over the tenant's wishes: the policy, new members, members' settings, and who is to leave.
+pub fn reshape(
+    topology: &Topology,
+    policy: Policy,
+    wanted: &BTreeMap<MemberId, Member>,
+    operation: OperationId,
+) -> Answer {
+    let mut changes = Vec::from_iter((topology.policy != policy).then(|| "the settings change".to_owned()));
+    let mut members = topology.members.clone();
+    for (&name, wish) in wanted {
+        match members.get_mut(&name) {
+            Some(member) if (member.settings, member.leaving) != (wish.settings, wish.leaving) => {
+                changes.push(if wish.leaving {
+                    format!("{name} is to leave")
+                } else {
+                    format!("the settings of {name} change")
+                });
+                (member.settings, member.leaving) = (wish.settings, wish.leaving);
+            }
+            None if !wish.leaving => {
+                changes.push(format!("{name} joins on {}", wish.host));
+                let reclone = Reclone { reason: "it is new".into(), operation: Some(operation), donor: None };
+                members.insert(name, Member { reclone: Some(reclone), ..wish.clone() });
+            }
+            _ => {}
+        }
+    }
+    let decide = || {
+        Decision::new(topology, "reshape", changes.join("; "), |next| (next.policy, next.members) = (policy, members))
+    };
+    Ok((!changes.is_empty()).then(decide))
+}
+
+/// Lets an election go ahead without proof. Refused while Davit can do without.
+pub fn accept_data_loss(topology: &Topology, view: &View, why: &str) -> Answer {
+    let holder = topology.promised.holder;
+    let alive =
+        view.recent(holder).is_some_and(|it| !matches!(it.state, State::Absent | State::Exited | State::Broken { .. }));
+    if topology.accept_loss {
+        return Ok(None);
+    } else if topology.paused {
+        return Err(Refusal::Never("the cluster is paused; resume it first".into()));
+    } else if !status::informed(topology, view) {
+        return Err(Refusal::NotNow("not all members have been heard yet".into()));
+    } else if (alive && view.unheard(holder) < topology.policy.stall_timeout.0)
+        || replicas(topology, holder).any(|it| view.following(topology, it).is_some())
+    {
+        return Err(Refusal::Never(format!("{holder}, which has every write, is running; nothing needs to be lost")));
+    } else if !replicas(topology, holder)
+        .any(|member| topology.members[&member].is_full() && view.running(topology, member).is_some())
+    {
+        return Err(Refusal::Never("no member that could lead is running".into()));
+    }
+    let reason = format!("an operator accepted the loss of data: {why}");
+    let mut decision = match topology.primary {
+        Some(primary) => failover::begin(topology, view, primary, reason),
+        None => Decision::new(topology, "", reason, |_| ()),
+    };
+    (decision.rule, decision.topology.accept_loss) = ("accept-data-loss", true);
+    Ok(Some(decision))
 }
 
 /// Whether `place`, as a user typed it, is the name of this member, of its host, and of its zone.
@@ -61,6 +121,9 @@ pub fn switchover(topology: &Topology, view: &View, request: RequestId, wish: &a
     let Some(primary) = topology.primary.filter(|_| topology.switching().is_none()) else {
         return Err(Refusal::NotNow("the primary is being changed already".into()));
     };
+    if topology.paused {
+        return Err(Refusal::Never("the cluster is paused; resume it first".into()));
+    }
     let suits = |member: MemberId| {
         let at = |place| {
             readings(place, member, &topology.members[&member].host, &topology.members[&member].zone).contains(&true)
@@ -74,10 +137,13 @@ pub fn switchover(topology: &Topology, view: &View, request: RequestId, wish: &a
         return Err(Refusal::NotNow(format!("the primary, {primary}, does not answer")));
     };
     let to = replicas(topology, primary)
-        .filter(|&member| suits(member) && topology.members[&member].reclone.is_none())
+        .filter(|&member| {
+            suits(member) && topology.members[&member].is_full() && topology.members[&member].reclone.is_none()
+        })
         .filter_map(|member| Some((member, view.following(topology, member)?)))
         .min_by_key(|(member, report)| {
-            (view.lag(primary, *member).map(|lag| lag.as_secs() / 2), report.applied.lacks(&leader.applied))
+            let lag = view.lag(primary, *member).map_or(u64::MAX, |lag| lag.as_secs() / 2);
+            (lag, std::cmp::Reverse(topology.members[member].settings.priority), report.applied.lacks(&leader.applied))
         })
         .map(|(member, _)| member)
         .ok_or_else(|| Refusal::NotNow(format!("no replica that may take over streams from {primary}")))?;

@@ -1,12 +1,12 @@
 //! What users and DNS are told of a cluster.
 
 use davit_model::{
-    Format, MemberId, Names, State, Topology,
+    Format, Member, MemberId, Names, Seconds, State, Topology,
     api::{self, Condition, FailoverReadiness, Health, MemberState, Role},
 };
 
 use crate::{
-    View, election, quorum,
+    View, failover, pause, quorum,
     view::{listed, replicas},
 };
 
@@ -14,7 +14,8 @@ use crate::{
 pub fn open_primary(topology: &Topology, view: &View) -> Option<MemberId> {
     let primary = topology.primary?;
     let report = view.running(topology, primary)?;
-    (report.term == topology.term && report.state == State::Leading).then_some(primary)
+    (report.term == topology.term && matches!(report.state, State::Leading | State::Paused { writable: true }))
+        .then_some(primary)
 }
 
 /// False until a worker that has just started has heard from every agent, or has waited long enough for it.
@@ -27,6 +28,8 @@ fn member_state(topology: &Topology, view: &View, member: MemberId) -> MemberSta
         return MemberState::Unreachable;
     };
     let following = view.following(topology, member).is_some();
+    let allowed = topology.members[&member].settings.delay.0 + topology.policy.stall_timeout.0;
+    let lagging = topology.primary.and_then(|primary| view.lag(primary, member)).is_some_and(|lag| lag > allowed);
     match report.state {
         State::Filling => MemberState::Copying,
         State::Absent if topology.founding => MemberState::Copying,
@@ -35,6 +38,8 @@ fn member_state(topology: &Topology, view: &View, member: MemberId) -> MemberSta
         State::Starting => MemberState::Joining,
         _ if view.running(topology, member).is_none() => MemberState::Unreachable,
         State::Leading if open_primary(topology, view) == Some(member) => MemberState::Serving,
+        State::Paused { .. } => MemberState::Serving,
+        State::Following { .. } if following && lagging => MemberState::Lagging,
         State::Following { serving: true, .. } if following => MemberState::Serving,
         _ => MemberState::Joining,
     }
@@ -42,6 +47,10 @@ fn member_state(topology: &Topology, view: &View, member: MemberId) -> MemberSta
 
 /// Everything that keeps the cluster from full strength, in words.
 pub fn problems(topology: &Topology, view: &View) -> Vec<String> {
+    if let Some(primary) = topology.primary.filter(|_| topology.paused) {
+        let obstacle = pause::resume(topology, view, primary).err();
+        return vec![obstacle.map_or("it is paused".into(), |obstacle| format!("it cannot resume: {obstacle}"))];
+    }
     let mut problems = Vec::new();
     for (&member, record) in &topology.members {
         let state = member_state(topology, view, member);
@@ -50,7 +59,13 @@ pub fn problems(topology: &Topology, view: &View) -> Vec<String> {
             (Some(State::Broken { reason }), _) => Some(reason),
             (_, reclone) => report.and_then(|it| it.problem.as_ref()).or(reclone.as_ref().map(|it| &it.reason)),
         };
-        if state != MemberState::Serving || record.reclone.is_some() {
+        if let Some(stall) =
+            report.and_then(|it| it.stall.as_ref()).filter(|it| it.lasted >= topology.policy.failure_timeout.0)
+        {
+            problems.push(format!("{member} on {} has stalled: {}", record.host, stall.cause));
+        } else if record.leaving {
+            problems.push(format!("{member} on {} is leaving", record.host));
+        } else if state != MemberState::Serving || record.reclone.is_some() {
             let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
             problems.push(format!("{member} on {} is {state}{cause}", record.host));
         }
@@ -59,12 +74,15 @@ pub fn problems(topology: &Topology, view: &View) -> Vec<String> {
     let enforced = &topology.enforced.quorum;
     match topology.primary {
         Some(primary) if view.running(topology, primary).is_some() => {
-            let all = replicas(topology, primary).map(|member| (member, Default::default())).collect();
+            let all = replicas(topology, primary)
+                .filter(|it| topology.members[it].is_full())
+                .map(|it| (it, Default::default()))
+                .collect();
             let full = quorum::choose_voters(topology, primary, all);
             let sending = |voter| view.recent(primary).is_some_and(|leader| leader.streaming.contains(voter));
             if usize::from(enforced.acks) > enforced.voters.len() {
                 problems.push("writes wait for a replica, because durability is strict".into());
-            } else if enforced.acks == 0 && topology.members.len() > 1 {
+            } else if enforced.acks == 0 && !full.is_empty() {
                 problems.push(format!("new writes have only one copy, on {primary}"));
             } else if !full.keys().eq(enforced.voters.keys()) || !full.keys().all(sending) {
                 problems.push(format!("not all of these acknowledge writes: {}", listed(full.into_keys())));
@@ -74,9 +92,9 @@ pub fn problems(topology: &Topology, view: &View) -> Vec<String> {
                 problems.push("the voters are changing".into());
             }
         }
-        _ => problems.push(match election::outlook(topology, view) {
-            Ok(()) => "a new primary is about to be elected".into(),
-            Err(reason) => format!("cannot elect a primary until one of these members returns: {reason}"),
+        _ => problems.push(match failover::possible(topology, view) {
+            Ok(()) => "the primary does not answer; it is replaced if its replicas do not hear it either".into(),
+            Err(reason) => format!("waiting for members to return, since {reason}"),
         }),
     }
     problems
@@ -103,12 +121,18 @@ pub fn condition(topology: &Topology, view: &View) -> Condition {
         role: if topology.primary == Some(name) { Role::Primary } else { Role::Replica },
         state: member_state(topology, view, name),
         voter: topology.enforced.quorum.has(name),
+        settings: member.settings,
+        source: member.source.or(topology.primary).filter(|&source| source != name),
     });
-    let reason = election::outlook(topology, view).err();
+    let reason = failover::possible(topology, view).err();
     Condition {
         health,
         problems,
-        failover: FailoverReadiness { possible: reason.is_none(), reason },
+        failover: FailoverReadiness {
+            possible: reason.is_none(),
+            reason,
+            cooldown_until: failover::cooldown_until(topology, view).map(Into::into),
+        },
         term: topology.term.0,
         members: members.collect(),
     }
@@ -116,8 +140,14 @@ pub fn condition(topology: &Topology, view: &View) -> Condition {
 
 /// None while the last answer should stand: a resolver would remember "no such name" past the next primary's opening.
 pub fn names(topology: &Topology, view: &View) -> Option<Names> {
-    let primary = topology.primary?;
-    let serving = |&member: &MemberId| member_state(topology, view, member) == MemberState::Serving;
+    let primary = topology.primary.filter(|_| !topology.paused)?;
+    let serving = |&member: &MemberId| {
+        let Member { settings, leaving, .. } = &topology.members[&member];
+        settings.in_ro
+            && settings.delay.0.is_zero()
+            && !leaving
+            && member_state(topology, view, member) == MemberState::Serving
+    };
     let ro: Vec<_> = replicas(topology, primary).filter(serving).map(|it| topology.members[&it].address()).collect();
     let open = open_primary(topology, view).is_some() || (view.recent(primary).is_none() && !ro.is_empty());
     let rw = topology.members[&primary].address();
@@ -130,4 +160,36 @@ pub fn names(topology: &Topology, view: &View) -> Option<Names> {
         ro: if ro.is_empty() { vec![rw] } else { ro },
         members: topology.members.iter().map(|(&name, member)| (name, member.address())).collect(),
     })
+}
+
+/// What the history keeps of the view behind a decision.
+pub fn witnesses(view: &View) -> Vec<api::Witness> {
+    let witness = |(&member, seen): (&MemberId, &crate::Seen)| {
+        let report = seen.report.clone().unwrap_or_default();
+        let state = match &report.state {
+            _ if seen.report.is_none() => "never heard",
+            State::Absent => "absent",
+            State::Filling => "copying",
+            State::Exited => "exited",
+            State::Starting => "starting",
+            State::Changing => "changing its role",
+            State::Sealed { .. } => "sealed",
+            State::Following { acknowledging: true, .. } => "following and acknowledging",
+            State::Following { .. } => "following",
+            State::Broken { .. } => "broken",
+            State::Leading => "leading",
+            State::Closed => "closed",
+            State::Paused { .. } => "paused",
+        };
+        let is_replica = matches!(report.state, State::Following { .. } | State::Changing) && report.mark.is_none();
+        api::Witness {
+            member,
+            state: state.to_owned(),
+            age: Seconds(seen.age),
+            engine_silent: Seconds(report.engine_silent),
+            primary_silent: Seconds(if is_replica { report.primary_silent } else { Default::default() }),
+            log: report.log.to_string(),
+        }
+    };
+    view.members.iter().map(witness).collect()
 }

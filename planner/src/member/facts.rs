@@ -18,6 +18,32 @@ pub struct Facts {
     pub beat: Beat,
     /// How long ago the engine last took tenants' writes, if this agent saw it do so.
     pub closed_for: Option<Duration>,
+    pub rewind: Rewind,
+    /// Whether any worker listens to this agent.
+    pub attended: bool,
+    /// How long the engine has not answered.
+    pub engine_silent: Duration,
+    /// How long a replica has heard nothing of the primary.
+    pub primary_silent: Duration,
+    /// How long ago a replica's log was last compared with the primary's.
+    pub unaudited: Duration,
+}
+
+/// How far a replaced primary is in cutting from its log the commits that nobody received.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Rewind {
+    #[default]
+    Impossible,
+    /// It ended while waiting for acknowledgements, and has not been launched since.
+    Possible,
+    Planning,
+    Planned,
+    /// Its log is cut. It has one start in which to recover, and must pass a check before it does anything else.
+    Unverified {
+        launched: bool,
+    },
+    /// Its data can no longer be trusted, for this reason.
+    Spoiled(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +105,8 @@ pub struct EngineFacts {
     pub streaming: BTreeSet<MemberId>,
     pub receiver: Receiver,
     pub applier: Applier,
+    /// Whether the applier is set to stay behind.
+    pub delayed: bool,
     /// The end of the written log: what is applied, received, or written and waiting to be acknowledged.
     pub log: Position,
     pub applied: Position,
@@ -99,6 +127,8 @@ pub enum Writes {
 pub struct Link {
     pub upstream: MemberId,
     pub acknowledging: bool,
+    /// Whole seconds by which the applier stays behind.
+    pub delay: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -109,7 +139,7 @@ pub enum Receiver {
     Streaming(Link),
     /// Running, but its connection failed, or its upstream is no member.
     Astray,
-    /// Stopped, because the upstream no longer has log that this member needs.
+    /// Stopped, because the upstream cannot send log that this member needs.
     Starved,
 }
 
@@ -137,6 +167,10 @@ pub struct Done {
     pub compared: Option<Comparison>,
     /// [`super::Step::Follow`], since `compared`.
     pub followed: bool,
+    /// How often that was done, with nothing received since.
+    pub follow_attempts: u8,
+    /// [`super::Step::Audit`] found, in this term, this many transactions that the primary lacks.
+    pub strayed: Option<(Term, u64)>,
     /// How often the applier was started again after failing, with nothing applied since.
     pub applier_retries: u8,
     /// [`super::Step::Admit`], for the quorum of this generation.
@@ -153,14 +187,14 @@ pub struct Comparison {
     pub link: Link,
     /// This member's log, with no receiver running.
     pub own: Position,
-    /// The upstream's, read after that.
-    pub upstream: Position,
+    /// The primary's, read after that.
+    pub primary: Position,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Beat {
     Idle { since: Duration },
-    Waiting,
+    Waiting { since: Duration },
 }
 
 impl Default for Beat {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use davit_model::{CopyId, MemberId, Topology};
 pub use facts::*;
-pub use report::report;
+pub use report::{divergence, report};
 
 /// How long a primary whose process has ended waits for a worker's word before it starts again in place.
 const ROLE_WAIT: Duration = Duration::from_secs(3);
@@ -15,6 +15,7 @@ const ROLE_WAIT: Duration = Duration::from_secs(3);
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
 /// A replaced primary stays shut until no resolver can still name it `rw`, or clients would settle on it again.
 const DNS_DRAIN: Duration = Duration::from_millis(1500);
+const AUDIT_INTERVAL: Duration = Duration::from_secs(5);
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +28,12 @@ pub enum Step {
     /// Take the filled directory into use.
     Adopt(CopyId),
     DiscardOldData,
+    /// Begin finding out whether, and where, its log can be cut back to what the primary has.
+    PlanRewind,
+    /// Give it a new identity, save the tail of its log, and cut that off.
+    Rewind,
+    /// Check that recovery undid exactly what was cut.
+    VerifyRewind,
     /// Launch the engine: shut to tenants, read-only and not replicating.
     Start,
     /// Let running writes finish, refuse all others, and end tenants' sessions.
@@ -36,14 +43,18 @@ pub enum Step {
     StartApplier,
     /// Flush the received log to disk.
     Sync,
-    /// Ask the upstream, through the account that the link would use, whether it contains this log.
+    /// Ask the primary, through the account that the link would use, whether it contains this log.
     Compare(Link),
+    /// The same while streaming: it finds stray writes, and tells a silent primary from a stream that is stuck here.
+    Audit(Link),
     /// Start receiving, keeping the log received so far.
     Follow(Link),
     /// Stop waiting for acknowledgements. Only ever taken when no tenant's commit can be waiting.
     StopAwaiting,
     /// Let tenants in to read, or shut them out.
     Serve(bool),
+    /// Wait for fewer acknowledgements, which releases commits that have that many.
+    Relax,
     /// Durably let exactly the enforced voters acknowledge, and end the streams of all others that did.
     Admit,
     /// Stop being a replica.
@@ -57,7 +68,10 @@ pub enum Step {
 }
 
 pub fn next_step(topology: &Topology, me: MemberId, facts: &Facts) -> Step {
-    if must_fence(topology, me, facts) {
+    if topology.paused {
+        return Step::Wait;
+    }
+    if must_kill(topology, me, facts) {
         return Step::Kill;
     }
     if let Some(step) = provide_data(topology, me, facts) {
@@ -68,6 +82,9 @@ pub fn next_step(topology: &Topology, me: MemberId, facts: &Facts) -> Step {
         Process::Starting | Process::Up { answering: false, .. } => return Step::Wait,
         Process::Up { engine, answering: true } => engine,
     };
+    if matches!(facts.rewind, Rewind::Unverified { .. }) {
+        return Step::VerifyRewind;
+    }
     if topology.primary != Some(me) && engine.writes != Writes::None {
         return Step::Close;
     }
@@ -82,12 +99,22 @@ pub fn next_step(topology: &Topology, me: MemberId, facts: &Facts) -> Step {
     }
 }
 
-/// A deposed primary may have commits waiting for acknowledgements, which must never be answered.
-fn must_fence(topology: &Topology, me: MemberId, facts: &Facts) -> bool {
-    let Process::Up { engine, answering } = &facts.process else {
-        return false;
-    };
-    topology.primary != Some(me) && engine.writes != Writes::None && (engine.acks > 0 || !answering)
+fn restart_ordered(topology: &Topology, me: MemberId, facts: &Facts) -> bool {
+    topology.primary == Some(me) && topology.restart.is_some_and(|it| it.after_launch == facts.launches)
+}
+
+fn must_kill(topology: &Topology, me: MemberId, facts: &Facts) -> bool {
+    match &facts.process {
+        Process::Down { .. } => false,
+        _ if restart_ordered(topology, me, facts) || matches!(facts.rewind, Rewind::Spoiled(_)) => true,
+        Process::Starting => false,
+        Process::Up { .. } if topology.primary == Some(me) => false,
+        Process::Up { engine, answering } => {
+            // A deposed primary may have commits waiting for acknowledgements, which must never be answered.
+            let deposed = engine.writes != Writes::None && (engine.acks > 0 || !answering);
+            deposed || facts.engine_silent >= topology.policy.stall_timeout.0 * 2
+        }
+    }
 }
 
 /// None once the member has the data directory that the record names.
@@ -112,15 +139,23 @@ fn provide_data(topology: &Topology, me: MemberId, facts: &Facts) -> Option<Step
 }
 
 fn start(topology: &Topology, me: MemberId, facts: &Facts, down_for: Duration) -> Step {
-    let ordered = topology.primary == Some(me) && topology.restart.is_some_and(|it| it.after_launch == facts.launches);
-    let pause = if ordered || facts.data.is_some_and(|data| data.unused) {
+    let unused = facts.data.is_some_and(|data| data.unused);
+    let pause = if restart_ordered(topology, me, facts) || unused {
         Duration::ZERO
     } else if topology.promised.holder == me {
         ROLE_WAIT
     } else {
         RESTART_PAUSE
     };
-    if down_for >= pause { Step::Start } else { Step::Wait }
+    let replaced = topology.primary.is_some() && !topology.relies_on(me) && !topology.members[&me].keep_data;
+    match facts.rewind {
+        _ if down_for < pause => Step::Wait,
+        Rewind::Spoiled(_) | Rewind::Unverified { launched: true } => Step::Wait,
+        Rewind::Possible if replaced => Step::PlanRewind,
+        Rewind::Planning if replaced => Step::Wait,
+        Rewind::Planned if replaced => Step::Rewind,
+        _ => Step::Start,
+    }
 }
 
 fn seal(topology: &Topology, facts: &Facts, engine: &EngineFacts) -> Step {
@@ -136,8 +171,18 @@ fn seal(topology: &Topology, facts: &Facts, engine: &EngineFacts) -> Step {
     }
 }
 
+/// How a replica is to stream. It turns into a cascade replica only once nothing relies on its log.
+fn link(topology: &Topology, me: MemberId, primary: MemberId) -> Link {
+    let cascade = topology.members.get(&me).filter(|it| it.settings.upstream.is_some() && !topology.relies_on(me));
+    Link {
+        upstream: cascade.and_then(|it| it.source).unwrap_or(primary),
+        acknowledging: topology.enforced.quorum.has(me),
+        delay: cascade.map_or(0, |it| it.settings.delay.0.as_secs() as u32),
+    }
+}
+
 fn follow(topology: &Topology, me: MemberId, facts: &Facts, engine: &EngineFacts, primary: MemberId) -> Step {
-    let link = Link { upstream: primary, acknowledging: topology.enforced.quorum.has(me) };
+    let link = link(topology, me, primary);
     if report::broken(topology, facts, engine).is_some() {
         return match engine {
             _ if engine.receiver.is_running() => Step::StopReceiver,
@@ -154,34 +199,38 @@ fn follow(topology: &Topology, me: MemberId, facts: &Facts, engine: &EngineFacts
     let Some(comparison) = facts.done.compared.as_ref().filter(|it| it.term == topology.term && it.link == link) else {
         return Step::Compare(link);
     };
-    match engine.receiver {
+    if !engine.receiver.is_running() {
         // A comparison holds for one start of the receiver: the primary may have changed while it was stopped.
-        _ if !engine.receiver.is_running() && facts.done.followed => Step::Compare(link),
-        _ if !engine.receiver.is_running() => Step::Follow(link),
-        Receiver::Streaming(_) if engine.applied.contains(&comparison.upstream) => {
-            let drained = facts.closed_for.is_none_or(|closed| closed >= DNS_DRAIN);
-            if !engine.open && drained {
-                Step::Serve(true)
-            } else if facts.old_data && engine.applied.contains(&topology.promised.floor) {
-                Step::DiscardOldData
-            } else {
-                Step::Wait
-            }
-        }
-        _ => Step::Wait,
+        return if facts.done.followed { Step::Compare(link) } else { Step::Follow(link) };
+    }
+
+    let streaming = matches!(engine.receiver, Receiver::Streaming(_));
+    let caught_up = streaming && (link.delay > 0 || engine.applied.contains(&comparison.primary));
+    if caught_up && !engine.open && facts.closed_for.is_none_or(|closed| closed >= DNS_DRAIN) {
+        Step::Serve(true)
+    } else if caught_up && facts.old_data && engine.applied.contains(&topology.promised.floor) {
+        Step::DiscardOldData
+    } else if facts.unaudited >= AUDIT_INTERVAL || facts.primary_silent >= topology.policy.failure_timeout.0 / 2 {
+        Step::Audit(link)
+    } else {
+        Step::Wait
     }
 }
 
 fn lead(topology: &Topology, facts: &Facts, engine: &EngineFacts) -> Step {
     let enforced = &topology.enforced;
     let marked = facts.done.mark.as_ref().is_some_and(|mark| mark.since == enforced.since);
-    if !engine.log.contains(&topology.promised.floor) {
-        return if engine.writes == Writes::None { Step::Wait } else { Step::Kill };
+    if report::unfit_to_lead(topology, facts, engine).is_some() {
+        return if engine.writes == Writes::Tenants { Step::Kill } else { Step::Wait };
     }
     if engine.receiver.is_running() {
         return Step::StopReceiver;
     }
-    // Voters are let in first, so that they connect while the rest is done.
+    // First, since a waiting commit may hold locks that the next step needs.
+    if engine.acks > enforced.quorum.acks {
+        return Step::Relax;
+    }
+    // Voters are let in early, so that they connect while the rest is done.
     if facts.done.admitted != Some(enforced.since) || (engine.writes == Writes::None && !topology.closing()) {
         return Step::Admit;
     }
@@ -203,10 +252,18 @@ fn lead(topology: &Topology, facts: &Facts, engine: &EngineFacts) -> Step {
     let is_open = engine.writes == Writes::Tenants && engine.open;
     let streaming = engine.streaming.iter().filter(|&&voter| enforced.quorum.has(voter)).count();
     match facts.beat {
-        _ if !is_open && facts.done.confirmed == Some(topology.term) => Step::Open,
+        // An island: it hears neither voters nor a worker, and may have been replaced.
+        Beat::Waiting { since } if since >= topology.policy.failure_timeout.0 && !facts.attended => {
+            if engine.open {
+                Step::Serve(false)
+            } else {
+                Step::Wait
+            }
+        }
+        Beat::Idle { .. } if !is_open && facts.done.confirmed == Some(topology.term) => Step::Open,
         Beat::Idle { since } if is_open && since >= HEARTBEAT_INTERVAL => Step::Beat,
         Beat::Idle { .. } if !is_open && streaming >= enforced.quorum.acks.into() => Step::Beat,
         _ if is_open && facts.old_data => Step::DiscardOldData,
-        Beat::Idle { .. } | Beat::Waiting => Step::Wait,
+        Beat::Idle { .. } | Beat::Waiting { .. } => Step::Wait,
     }
 }

@@ -2,11 +2,11 @@
 
 use davit_model::{MemberId, Report, State, Topology};
 
-use super::{Applier, EngineFacts, Facts, Link, Process, Receiver, Writes};
+use super::{Applier, Comparison, EngineFacts, Facts, Link, Process, Receiver, Rewind, Writes};
 
-const APPLIER_RETRIES: u8 = 2;
+const RETRIES: u8 = 2;
 
-/// All of a report but its clocks and its `problem`, which the agent fills in.
+/// All of a report but what only the agent can add: `unfed`, `commit_waiting`, `stall` and `problem`.
 pub fn report(topology: &Topology, me: MemberId, facts: &Facts) -> Report {
     let mut report = Report {
         generation: topology.generation,
@@ -15,6 +15,8 @@ pub fn report(topology: &Topology, me: MemberId, facts: &Facts) -> Report {
         copy: facts.data.map(|data| data.copy),
         launches: facts.launches,
         state: state(topology, me, facts),
+        engine_silent: facts.engine_silent,
+        primary_silent: facts.primary_silent,
         ..Report::default()
     };
     if let Process::Up { engine, .. } = &facts.process {
@@ -33,33 +35,40 @@ fn state(topology: &Topology, me: MemberId, facts: &Facts) -> State {
         let fillable = topology.founding || topology.members.get(&me).is_some_and(|it| it.reclone.is_some());
         return if fillable { State::Filling } else { State::Broken { reason: "it has no data directory".into() } };
     };
-    let engine = match &facts.process {
-        _ if !data.intact => return State::Broken { reason: "its data directory is gone".into() },
-        Process::Down { .. } if data.unused => return State::Starting,
-        Process::Down { .. } => return State::Exited,
-        Process::Starting => return State::Starting,
-        Process::Up { engine, .. } => engine,
+    let broken_by = |reason: &str| State::Broken { reason: reason.to_owned() };
+    let engine = match (&facts.process, &facts.rewind) {
+        _ if !data.intact => return broken_by("its data directory is gone"),
+        (_, Rewind::Spoiled(reason)) => return broken_by(reason),
+        (Process::Down { .. }, Rewind::Unverified { launched: true }) => {
+            return broken_by("its start after a rewind was cut short");
+        }
+        (Process::Starting, _) | (_, Rewind::Unverified { .. }) => return State::Starting,
+        (Process::Down { .. }, _) => return if data.unused { State::Starting } else { State::Exited },
+        (Process::Up { engine, .. }, _) => engine,
     };
     let quiet = engine.writes == Writes::None;
     match topology.primary {
+        _ if topology.paused => State::Paused { writable: engine.writes == Writes::Tenants },
         None if quiet && !engine.receiver.is_running() && facts.done.sealed == Some(topology.term) => {
-            State::Sealed { can_lead: !matches!(engine.applier, Applier::Failed(_)) }
+            State::Sealed { can_lead: !engine.delayed && !matches!(engine.applier, Applier::Failed(_)) }
         }
         None => State::Changing,
-        Some(primary) if primary == me => match engine.writes {
-            _ if !engine.log.contains(&topology.promised.floor) => {
-                State::Broken { reason: "its log lacks writes that it was elected with".into() }
-            }
-            Writes::Tenants if engine.open => State::Leading,
-            Writes::None if !engine.open && topology.closing() => State::Closed,
-            _ => State::Changing,
+        Some(primary) if primary == me => match (unfit_to_lead(topology, facts, engine), engine.writes) {
+            (Some(reason), _) => State::Broken { reason },
+            (None, Writes::Tenants) if engine.open => State::Leading,
+            (None, Writes::None) if !engine.open && topology.closing() => State::Closed,
+            (None, _) => State::Changing,
         },
         Some(primary) => match (broken(topology, facts, engine), &engine.receiver) {
             (Some(reason), _) => State::Broken { reason },
-            (None, Receiver::Streaming(link))
-                if quiet && link.upstream == primary && follows(topology, facts, engine, *link) =>
+            // It goes on following while it is made a voter or dropped as one.
+            (None, &Receiver::Streaming(running))
+                if quiet
+                    && running
+                        == (Link { acknowledging: running.acknowledging, ..super::link(topology, me, primary) })
+                    && follows(topology, facts, engine, running) =>
             {
-                State::Following { acknowledging: link.acknowledging, serving: engine.open }
+                State::Following { acknowledging: running.acknowledging, serving: engine.open }
             }
             (None, _) => State::Changing,
         },
@@ -74,19 +83,31 @@ pub fn follows(topology: &Topology, facts: &Facts, engine: &EngineFacts, link: L
     compared && facts.done.followed && linked
 }
 
+fn cannot_apply(facts: &Facts, engine: &EngineFacts) -> Option<String> {
+    let Applier::Failed(error) = &engine.applier else { return None };
+    (facts.done.applier_retries >= RETRIES).then(|| format!("it cannot apply its log: {error}"))
+}
+
+pub fn unfit_to_lead(topology: &Topology, facts: &Facts, engine: &EngineFacts) -> Option<String> {
+    let short = (!engine.log.contains(&topology.promised.floor))
+        .then(|| "its log lacks writes that it was elected with".into());
+    short.or_else(|| cannot_apply(facts, engine).filter(|_| !engine.applied.contains(&engine.log)))
+}
+
+/// How many transactions of the member's the primary lacks. The floor stands in for log that a primary-elect has
+/// received and not yet applied.
+pub fn divergence(topology: &Topology, comparison: &Comparison) -> u64 {
+    topology.promised.floor.lacks(&comparison.own).min(comparison.primary.lacks(&comparison.own))
+}
+
 /// Why a replica cannot follow this term's primary with the data that it has.
 pub fn broken(topology: &Topology, facts: &Facts, engine: &EngineFacts) -> Option<String> {
-    if let Applier::Failed(error) = &engine.applier
-        && facts.done.applier_retries >= APPLIER_RETRIES
-    {
-        return Some(format!("it cannot apply the primary's log: {error}"));
+    let comparison = facts.done.compared.as_ref().filter(|it| it.term == topology.term);
+    let strayed = facts.done.strayed.filter(|&(term, _)| term == topology.term).map(|(_, extra)| extra);
+    if let Some(extra) = strayed.or(comparison.map(|it| divergence(topology, it))).filter(|&extra| extra > 0) {
+        return Some(format!("it has diverged: the primary lacks {extra} of its transactions"));
     }
-    let comparison = facts.done.compared.as_ref().filter(|it| it.term == topology.term)?;
-    // The floor stands in for log that a primary-elect has received and not yet applied.
-    if !topology.promised.floor.contains(&comparison.own) && !comparison.upstream.contains(&comparison.own) {
-        let extra = comparison.upstream.lacks(&comparison.own);
-        return Some(format!("it has diverged: {} lacks {extra} of its transactions", comparison.link.upstream));
-    }
-    (engine.receiver == Receiver::Starved && facts.done.followed)
-        .then(|| format!("{} no longer has log that it needs", comparison.link.upstream))
+    let starved = engine.receiver == Receiver::Starved && facts.done.followed && facts.done.follow_attempts > RETRIES;
+    let upstream = comparison.filter(|_| starved).map(|it| it.link.upstream);
+    upstream.map(|upstream| format!("{upstream} cannot send log that it needs")).or_else(|| cannot_apply(facts, engine))
 }
