@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
-use davit_model::{ClusterId, Report, agent::Provision};
+use davit_model::{
+    ClusterId, MemberId, Report,
+    agent::{Assignment, Provision},
+};
 use tokio::{
     sync::{Mutex, watch},
     time::Instant,
@@ -37,7 +40,7 @@ pub struct Host {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("this cluster has been deleted")]
+#[error("this member has been deleted")]
 pub struct Deleted;
 
 impl Host {
@@ -50,8 +53,10 @@ impl Host {
         }
         for entry in std::fs::read_dir(host.dir.join("instances"))? {
             let Some(cluster) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
-            let outcome =
-                if host.tombstone(cluster).exists() { host.remove(cluster).await } else { host.resume(cluster).await };
+            let outcome = match host.member_here(cluster).filter(|&member| host.tombstone(cluster, member).exists()) {
+                Some(member) => host.remove(cluster, member).await,
+                None => host.resume(cluster).await,
+            };
             if let Err(error) = outcome {
                 tracing::error!(%cluster, "cannot take up this instance: {error:#}");
             }
@@ -63,9 +68,13 @@ impl Host {
         self.dir.join("instances").join(cluster.to_string())
     }
 
-    /// Keeps a worker that was paused during a create from bringing a deleted cluster back.
-    fn tombstone(&self, cluster: ClusterId) -> PathBuf {
-        self.dir.join("deleted").join(cluster.to_string())
+    /// Keeps a worker that was paused during a create from bringing a deleted member back.
+    fn tombstone(&self, cluster: ClusterId, member: MemberId) -> PathBuf {
+        self.dir.join("deleted").join(format!("{cluster}-{member}"))
+    }
+
+    fn member_here(&self, cluster: ClusterId) -> Option<MemberId> {
+        files::read(&self.instance_dir(cluster).join(files::ASSIGNMENT)).ok().map(|it: Assignment| it.member)
     }
 
     fn instances(&self) -> std::sync::MutexGuard<'_, BTreeMap<ClusterId, Arc<Handle>>> {
@@ -85,7 +94,7 @@ impl Host {
     pub async fn provision(&self, provision: Provision) -> anyhow::Result<()> {
         let cluster = provision.assignment.topology.cluster.id;
         let _alone = self.turnover.lock().await;
-        if self.tombstone(cluster).exists() {
+        if self.tombstone(cluster, provision.assignment.member).exists() {
             return Err(Deleted.into());
         }
         if self.instance(cluster).is_none() {
@@ -96,9 +105,13 @@ impl Host {
         Ok(())
     }
 
-    pub async fn remove(&self, cluster: ClusterId) -> anyhow::Result<()> {
+    pub async fn remove(&self, cluster: ClusterId, member: MemberId) -> anyhow::Result<()> {
         let _alone = self.turnover.lock().await;
-        davit_keys::write_private(&self.tombstone(cluster), "")?;
+        davit_keys::write_private(&self.tombstone(cluster, member), "")?;
+        // A request that comes late must not take a later member of the same cluster.
+        if self.member_here(cluster).is_some_and(|here| here != member) {
+            return Ok(());
+        }
         let handle = self.instances().remove(&cluster);
         if let Some(handle) = handle {
             handle.stop().await;

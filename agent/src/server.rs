@@ -15,7 +15,7 @@ use axum_server::{
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
 use davit_model::{
-    ClusterId,
+    ClusterId, MemberId,
     agent::{AgedReport, Assignment, ChangeRequest, FRAME_INTERVAL, Frame, Provision},
 };
 use rustls::{
@@ -34,13 +34,18 @@ use crate::{
 pub async fn serve(listener: std::net::TcpListener, identity: &Identity, host: Arc<Host>) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/reports", get(reports))
-        .route("/instances/{cluster}", put(provision).delete(remove))
+        .route("/instances/{cluster}", put(provision))
+        .route("/instances/{cluster}/members/{member}", axum::routing::delete(remove))
         .route("/instances/{cluster}/assignment", put(assign))
         .route("/instances/{cluster}/changes", post(change))
         .with_state(host);
     listener.set_nonblocking(true)?;
     let acceptor = RustlsAcceptor::new(tls(identity)?).acceptor(NoDelayAcceptor::new());
-    Ok(axum_server::from_tcp(listener)?.acceptor(acceptor).serve(routes.into_make_service()).await?)
+    let mut server = axum_server::from_tcp(listener)?.acceptor(acceptor);
+    // A primary has to notice when no worker listens any more.
+    let (timer, patience) = (hyper_util::rt::TokioTimer::new(), FRAME_INTERVAL * 4);
+    server.http_builder().http2().timer(timer).keep_alive_interval(patience).keep_alive_timeout(patience * 2);
+    Ok(server.serve(routes.into_make_service()).await?)
 }
 
 /// Admits only clients with a certificate for client authentication from the fleet's authority, which are workers.
@@ -87,8 +92,11 @@ async fn provision(State(host): State<Arc<Host>>, Json(provision): Json<Provisio
     to_the_end(async move { host.provision(provision).await }).await
 }
 
-async fn remove(State(host): State<Arc<Host>>, Path(cluster): Path<ClusterId>) -> Result<(), Failure> {
-    to_the_end(async move { host.remove(cluster).await }).await
+async fn remove(
+    State(host): State<Arc<Host>>,
+    Path((cluster, member)): Path<(ClusterId, MemberId)>,
+) -> Result<(), Failure> {
+    to_the_end(async move { host.remove(cluster, member).await }).await
 }
 
 async fn assign(

@@ -22,12 +22,20 @@ pub trait Engine: Send + Sync {
     async fn fill(&self, topology: &Topology, donor: Option<MemberId>, target: &Path) -> Result<()>;
     fn holds_data(&self, data: &Path) -> bool;
     /// Writes the engine's settings, and returns what launches it.
-    fn command(&self, topology: &Topology, data: &Path) -> Result<Command>;
+    fn command(&self, topology: &Topology, data: &Path, launch: Launch) -> Result<Command>;
     /// Why it did not start, from its log.
     fn last_error(&self) -> String;
     /// Forgets the connections to a process that has ended.
     fn disconnect(&self);
 
+    /// Changes nothing. None if the primary has all of the log; an error if it cannot be cut safely.
+    async fn plan_rewind(&self, topology: &Topology, data: &Path) -> Result<Option<RewindPlan>>;
+    async fn rewind(&self, data: &Path, plan: &RewindPlan) -> Result<()>;
+    /// Fails with [`Rejected`] if recovery did not do what the plan expects.
+    async fn verify_rewind(&self, plan: &RewindPlan) -> Result<()>;
+
+    /// Logs in where tenants do. Being turned away counts as success.
+    async fn accepts_connections(&self) -> Result<()>;
     async fn probe(&self, topology: &Topology) -> Result<(EngineFacts, Feed)>;
     async fn close(&self) -> Result<()>;
     async fn serve(&self, open: bool) -> Result<()>;
@@ -35,8 +43,8 @@ pub trait Engine: Send + Sync {
     async fn stop_receiver(&self) -> Result<()>;
     async fn start_applier(&self) -> Result<()>;
     async fn sync(&self, data: &Path) -> Result<()>;
-    /// Fails with [`Refused`] if the upstream is alive and does not let this member in.
-    async fn upstream_position(&self, topology: &Topology, link: Link) -> Result<Position>;
+    /// Fails with [`Refused`] if the primary is alive and does not let this member in.
+    async fn primary_position(&self, topology: &Topology, link: Link) -> Result<Position>;
     async fn follow(&self, topology: &Topology, link: Link) -> Result<()>;
     async fn stop_awaiting(&self) -> Result<()>;
 
@@ -44,12 +52,30 @@ pub trait Engine: Send + Sync {
     async fn detach(&self) -> Result<()>;
     /// Returns where the log ends.
     async fn enforce(&self, acks: u8) -> Result<Position>;
-    /// Returns once the heartbeat is committed.
-    async fn beat(&self) -> Result<()>;
+    /// Returns once the heartbeat is committed. An `open` primary also does its small chores then.
+    async fn beat(&self, open: bool) -> Result<()>;
     async fn open(&self) -> Result<()>;
 
     /// Succeeds only on an open primary, as a tenant's write does. Fails with [`Rejected`] if it never can.
     async fn change(&self, change: &Change) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Launch {
+    /// Differs for each data directory and each rewind of the member.
+    pub incarnation: u32,
+    pub after_rewind: bool,
+}
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct RewindPlan {
+    /// The log file to cut, and how many of its bytes stay.
+    pub file: String,
+    pub length: u64,
+    /// The whole transactions that go.
+    pub cut: u64,
+    /// Where the log must end afterwards.
+    pub expected: Position,
 }
 
 /// Signs that a replica's log stream is alive.

@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use davit_model::{Report, State, Topology};
+use davit_model::{State, Topology};
 use tokio::time::Instant;
 
 use crate::engine::Feed;
+
+/// Probes come at least twice in this long.
+const DEAF: Duration = Duration::from_millis(1500);
 
 pub struct Clocks {
     /// The engine answered, or was launched.
     pub engine: Instant,
     /// The log stream delivered something.
-    fed: Instant,
+    pub fed: Instant,
     /// The primary gave any sign of life, or this member was in no state to notice one.
     pub primary: Instant,
     /// The assignment or the member's state changed.
@@ -20,13 +23,24 @@ pub struct Clocks {
     pub writable: Option<Instant>,
     /// A primary that is not open began to wait for its voters.
     pub unopened: Option<Instant>,
+    /// A comparison with the primary began.
+    pub audited: Instant,
     feed: Feed,
 }
 
 impl Clocks {
     pub fn new() -> Self {
         let now = Instant::now();
-        Self { engine: now, fed: now, primary: now, event: now, writable: None, unopened: None, feed: Feed::default() }
+        Self {
+            engine: now,
+            fed: now,
+            primary: now,
+            event: now,
+            writable: None,
+            unopened: None,
+            audited: now,
+            feed: Feed::default(),
+        }
     }
 
     /// A new primary starts with a clean slate.
@@ -42,14 +56,16 @@ impl Clocks {
             self.fed = self.fed.max(now - age.min(now - self.engine));
             self.primary = self.primary.max(self.fed);
         }
+        // An engine that was not answering was not listening either.
+        if now - self.engine > DEAF {
+            self.primary = now;
+        }
         (self.engine, self.feed) = (now, feed);
     }
 
     /// Silence counts up to the last probe: what the stream has delivered since is unknown.
-    pub fn fill_in(&self, report: &mut Report) {
-        report.engine_silent = self.engine.elapsed();
-        report.unfed = self.fed.elapsed();
-        report.primary_silent = self.engine.saturating_duration_since(self.primary);
+    pub fn primary_silent(&self) -> Duration {
+        self.engine.saturating_duration_since(self.primary)
     }
 
     /// Short while something is about to happen, and longer the longer it does not.

@@ -8,6 +8,8 @@ use davit_model::{CopyId, Format, Secret, agent::Provision};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
+use crate::engine::RewindPlan;
+
 pub const ASSIGNMENT: &str = "assignment.json";
 pub const STATE: &str = "state.json";
 pub const LOG: &str = "engine.log";
@@ -23,6 +25,19 @@ pub struct State {
     pub secret: Secret,
     pub data: Option<Data>,
     pub launches: u64,
+    /// The launch in which the engine waited for acknowledgements, for as long as it did.
+    pub awaiting_in: Option<u64>,
+    pub rewinds: u32,
+    pub rewind: Option<Rewind>,
+}
+
+/// Stored before each act, so that an agent that dies in between finds the data marked as not to be trusted.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rewind {
+    Cutting,
+    Cut { plan: RewindPlan, after_launch: u64 },
+    Spoiled(String),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -41,6 +56,16 @@ pub fn data_dir(instance: &Path, copy: CopyId) -> PathBuf {
 /// The data directories that `current` has replaced.
 pub fn old_data(instance: &Path, current: CopyId) -> impl Iterator<Item = PathBuf> {
     (0..current.0).map(move |copy| data_dir(instance, CopyId(copy))).filter(|dir| dir.exists())
+}
+
+/// Gives data that may be the only copy of something a name that nothing deletes.
+pub async fn set_aside(data: &Path) -> std::io::Result<()> {
+    if data.exists() {
+        let kept = data.with_file_name(format!("kept-{}", Uuid::now_v7()));
+        tracing::warn!("keeping {} as {}", data.display(), kept.display());
+        tokio::fs::rename(data, kept).await?;
+    }
+    Ok(())
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
@@ -70,7 +95,15 @@ pub fn provision(dir: &Path, provision: &Provision, ca: &str) -> anyhow::Result<
     write(&dir.join(ASSIGNMENT), &provision.assignment)?;
     write(
         &dir.join(STATE),
-        &State { format: Format, secret: provision.credentials.secret.clone(), data: None, launches: 0 },
+        &State {
+            format: Format,
+            secret: provision.credentials.secret.clone(),
+            data: None,
+            launches: 0,
+            awaiting_in: None,
+            rewinds: 0,
+            rewind: None,
+        },
     )
 }
 

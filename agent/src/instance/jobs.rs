@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::clocks::backoff;
+use crate::engine::RewindPlan;
 
 /// At most one piece of work at a time, with what it was started for. After a failure the next one starts late.
 pub struct Job<Purpose, Output> {
@@ -65,23 +66,32 @@ pub struct Comparing {
     pub term: Term,
     pub link: Link,
     pub own: Position,
+    /// Whether the receiver goes on meanwhile.
+    pub audit: bool,
 }
 
 pub struct Jobs {
     pub fill: Job<Fill, ()>,
     pub compare: Job<Comparing, Position>,
     pub beat: Job<Term, ()>,
+    pub plan_rewind: Job<(), Option<RewindPlan>>,
 }
 
 pub enum Finished {
     Fill(Fill, anyhow::Result<()>),
     Compare(Comparing, anyhow::Result<Position>),
     Beat(Term, anyhow::Result<()>),
+    PlanRewind(anyhow::Result<Option<RewindPlan>>),
 }
 
 impl Jobs {
     pub fn new() -> Self {
-        Self { fill: Job::new(1000, 5000), compare: Job::new(2, 250), beat: Job::new(10, 1000) }
+        Self {
+            fill: Job::new(1000, 5000),
+            compare: Job::new(2, 250),
+            beat: Job::new(10, 1000),
+            plan_rewind: Job::new(0, 0),
+        }
     }
 
     pub async fn finished(&mut self) -> Finished {
@@ -89,6 +99,7 @@ impl Jobs {
             (fill, outcome) = self.fill.finished() => Finished::Fill(fill, outcome),
             (comparing, outcome) = self.compare.finished() => Finished::Compare(comparing, outcome),
             (term, outcome) = self.beat.finished() => Finished::Beat(term, outcome),
+            ((), outcome) = self.plan_rewind.finished() => Finished::PlanRewind(outcome),
         }
     }
 }

@@ -3,7 +3,9 @@
 mod clocks;
 pub mod files;
 mod jobs;
+mod rewind;
 mod run;
+mod stall;
 mod steps;
 
 use std::{path::PathBuf, sync::Arc};

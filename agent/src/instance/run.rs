@@ -16,9 +16,10 @@ use super::{
     clocks::{Clocks, backoff},
     files,
     jobs::Jobs,
+    stall::StallWatch,
 };
 use crate::{
-    engine::Engine,
+    engine::{Engine, RewindPlan},
     host::Surroundings,
     process::{self, Process},
 };
@@ -26,16 +27,22 @@ use crate::{
 /// An engine that has kept a question waiting this long is not answering.
 const ANSWER_WAIT: Duration = Duration::from_secs(1);
 
+const SEARCH_INTERVAL: Duration = Duration::from_millis(400);
+
 pub struct Instance {
     pub dir: PathBuf,
     pub state: files::State,
     pub engine: Arc<dyn Engine>,
     pub process: Option<Arc<Process>>,
     pub exited_at: Instant,
+    searched_at: Instant,
     /// The engine's last answer in this run.
     pub answer: Option<EngineFacts>,
     pub done: Done,
     pub filled: Option<Fill>,
+    /// The outcome of planning a rewind since the engine ended.
+    pub rewind_plan: Option<Option<RewindPlan>>,
+    stall: Option<StallWatch>,
     pub jobs: Jobs,
     pub beaten_at: Option<Instant>,
     pub clocks: Clocks,
@@ -43,7 +50,7 @@ pub struct Instance {
     /// Launches in a row that ended before the engine answered.
     pub failed_starts: u32,
     assignments: watch::Receiver<Arc<Assignment>>,
-    assignment: Arc<Assignment>,
+    pub assignment: Arc<Assignment>,
     surroundings: Arc<Surroundings>,
     reported: State,
 }
@@ -70,9 +77,12 @@ impl Instance {
             engine,
             process,
             exited_at: Instant::now(),
+            searched_at: Instant::now(),
             answer: None,
             done: Done::default(),
             filled: None,
+            rewind_plan: None,
+            stall: None,
             jobs: Jobs::new(),
             beaten_at: None,
             clocks: Clocks::new(),
@@ -90,6 +100,9 @@ impl Instance {
     pub async fn run(mut self) {
         let mut failures = 0;
         loop {
+            if let Err(error) = self.allow_for_hands().await {
+                self.complain(format!("{error:#}"));
+            }
             let answering = self.probe().await;
             let facts = self.publish(answering);
             let assignment = self.assignment.clone();
@@ -121,6 +134,21 @@ impl Instance {
         self.problem = Some(problem);
     }
 
+    /// Takes up an engine that somebody else has started, and trusts no rewind after a pause.
+    async fn allow_for_hands(&mut self) -> anyhow::Result<()> {
+        if self.assignment.topology.paused {
+            self.note_awaiting(false).await?;
+        }
+        if self.process.is_none() && self.state.data.is_some() && self.searched_at.elapsed() >= SEARCH_INTERVAL {
+            self.searched_at = Instant::now();
+            if let Some(found) = Process::find(&self.data_dir()?)?.pop() {
+                (self.process, self.clocks.engine) = (Some(Arc::new(found)), Instant::now());
+                self.save(|state| state.launches += 1).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Whether the engine answered.
     async fn probe(&mut self) -> bool {
         let (engine, assignment) = (self.engine.clone(), self.assignment.clone());
@@ -131,6 +159,7 @@ impl Instance {
             Ok((answer, feed)) => {
                 if self.answer.is_none() {
                     (self.clocks.primary, self.failed_starts) = (Instant::now(), 0);
+                    self.stall = self.data_dir().ok().map(|data| StallWatch::start(engine.clone(), data));
                 }
                 self.clocks.probed(feed, matches!(answer.receiver, Receiver::Streaming(_)));
                 if answer.writes == Writes::Tenants {
@@ -139,6 +168,9 @@ impl Instance {
                 let progressed = self.answer.as_ref().is_some_and(|old| old.applied != answer.applied);
                 if progressed && answer.applier == Applier::Running {
                     self.done.applier_retries = 0;
+                }
+                if self.answer.as_ref().is_some_and(|old| old.log != answer.log) {
+                    self.done.follow_attempts = 0;
                 }
                 self.answer = Some(answer);
                 true
@@ -195,6 +227,7 @@ impl Instance {
             self.complain(format!("the engine does not start: {}", self.engine.last_error()));
         }
         (self.process, self.answer, self.done, self.exited_at) = (None, None, Done::default(), Instant::now());
+        (self.stall, self.rewind_plan) = (None, None);
         self.jobs.beat.reset();
         self.jobs.compare.reset();
         self.engine.disconnect();
@@ -219,11 +252,16 @@ impl Instance {
                 (Some(_), Some(answer)) => member::Process::Up { engine: Box::new(answer.clone()), answering },
             },
             done: self.done.clone(),
-            beat: match self.jobs.beat.purpose() {
-                Some(_) => Beat::Waiting,
+            beat: match self.jobs.beat.running_for() {
+                Some(since) => Beat::Waiting { since },
                 None => Beat::Idle { since: self.beaten_at.map_or(Duration::MAX, |at| at.elapsed()) },
             },
             closed_for: self.clocks.writable.map(|at| at.elapsed()),
+            rewind: self.rewind_stage(),
+            attended: self.surroundings.board.receiver_count() > 0,
+            engine_silent: self.clocks.engine.elapsed(),
+            primary_silent: self.clocks.primary_silent(),
+            unaudited: self.clocks.audited.elapsed(),
         }
     }
 
@@ -234,9 +272,13 @@ impl Instance {
         if old.generation != new.generation {
             self.clocks.event = Instant::now();
         }
-        if (old.term, old.primary) != (new.term, new.primary) {
+        if (old.term, old.primary, old.paused) != (new.term, new.primary, new.paused) {
             self.clocks.new_primary();
             self.jobs.compare.reset();
+        }
+        // Whatever the agent had done, hands may have undone.
+        if new.paused {
+            self.done = Done::default();
         }
         self.assignment = newest;
 
@@ -253,7 +295,8 @@ impl Instance {
         }
         let awaits_voters = report.mark.is_some() && report.state == State::Changing;
         self.clocks.unopened = awaits_voters.then(|| self.clocks.unopened.unwrap_or_else(Instant::now));
-        self.clocks.fill_in(&mut report);
+        report.unfed = self.clocks.fed.elapsed();
+        report.stall = self.stall.as_ref().and_then(StallWatch::stall);
         report.commit_waiting =
             self.jobs.beat.running_for().max(self.clocks.unopened.map(|at| at.elapsed())).unwrap_or_default();
         report.problem = self.problem.clone();

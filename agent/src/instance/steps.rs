@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use davit_model::{CopyId, Mark, agent::Assignment};
-use davit_planner::member::{Applier, Comparison, Fill, Link, Step};
+use davit_model::{CopyId, Mark, Position, Topology, agent::Assignment};
+use davit_planner::member::{Applier, Comparison, Fill, Link, Step, Writes, divergence};
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -14,7 +14,10 @@ use super::{
     jobs::{Comparing, Finished},
     run::{Instance, Taken},
 };
-use crate::{engine::Refused, process::Process};
+use crate::{
+    engine::{Launch, Refused},
+    process::Process,
+};
 
 impl Instance {
     /// What a step achieves is noted for `assignment`, the one that it was chosen for, even if a newer one has come.
@@ -27,7 +30,10 @@ impl Instance {
                 self.attend(std::future::pending::<anyhow::Result<()>>()).await.ok();
             }
             Step::Fill(fill) => self.begin_fill(fill, assignment),
-            Step::Adopt(copy) => self.adopt(copy).await?,
+            Step::Adopt(copy) => self.adopt(copy, topology.members[&assignment.member].keep_data).await?,
+            Step::PlanRewind => self.begin_planning_rewind(assignment)?,
+            Step::Rewind => self.rewind().await?,
+            Step::VerifyRewind => self.verify_rewind().await?,
             Step::DiscardOldData => self.discard_old_data().await?,
             Step::Start => return self.start(assignment).await,
             Step::Close => self.attend(engine.close()).await?,
@@ -42,13 +48,18 @@ impl Instance {
                 self.attend(engine.sync(&self.data_dir()?)).await?;
                 self.done.sealed = Some(topology.term);
             }
-            Step::Compare(link) => return self.begin_compare(link, assignment),
+            Step::Compare(link) => return self.begin_compare(link, false, assignment),
+            Step::Audit(link) => return self.begin_compare(link, true, assignment),
             Step::Follow(link) => {
                 // Even a failed attempt may have started the receiver, so the comparison is used up either way.
-                self.done.followed = true;
+                (self.done.followed, self.done.follow_attempts) = (true, self.done.follow_attempts.saturating_add(1));
                 self.attend(engine.follow(topology, link)).await?;
             }
-            Step::StopAwaiting => self.attend(engine.stop_awaiting()).await?,
+            Step::StopAwaiting => {
+                self.note_awaiting(false).await?;
+                self.attend(engine.stop_awaiting()).await?;
+            }
+            Step::Relax => self.enforce(topology).await.map(drop)?,
             Step::Serve(open) => self.attend(engine.serve(open)).await?,
             Step::Admit => {
                 self.attend(engine.admit(&topology.enforced.quorum)).await?;
@@ -56,14 +67,21 @@ impl Instance {
             }
             Step::Detach => self.attend(engine.detach()).await?,
             Step::Enforce => {
-                let position = self.attend(engine.enforce(topology.enforced.quorum.acks)).await?;
+                let position = self.enforce(topology).await?;
                 self.done.mark = Some(Mark { since: topology.enforced.since, position });
             }
             Step::Beat => {
-                self.jobs.beat.start(topology.term, async move { engine.beat().await });
+                let open = self.answer.as_ref().is_some_and(|answer| answer.open && answer.writes == Writes::Tenants);
+                if open {
+                    self.note_awaiting(topology.enforced.quorum.acks > 0).await?;
+                }
+                self.jobs.beat.start(topology.term, async move { engine.beat(open).await });
                 return Ok(Taken::Pending);
             }
-            Step::Open => self.attend(engine.open()).await?,
+            Step::Open => {
+                self.attend(engine.open()).await?;
+                self.beaten_at = None;
+            }
         }
         Ok(Taken::Finished)
     }
@@ -72,30 +90,52 @@ impl Instance {
         match finished {
             Finished::Fill(fill, Ok(())) => (self.filled, self.problem) = (Some(fill), None),
             Finished::Fill(_, Err(error)) => self.complain(format!("cannot make its data directory: {error:#}")),
-            Finished::Compare(Comparing { term, link, own }, Ok(upstream)) => {
-                self.done.compared = Some(Comparison { term, link, own, upstream });
-                self.done.followed = false;
+            Finished::Compare(Comparing { term, link, own, audit }, Ok(primary)) => {
+                let comparison = Comparison { term, link, own, primary };
+                if audit {
+                    let extra = divergence(&self.assignment.topology, &comparison);
+                    self.done.strayed = (extra > 0).then_some((term, extra));
+                } else {
+                    (self.done.compared, self.done.followed) = (Some(comparison), false);
+                }
                 self.clocks.primary = Instant::now();
             }
-            Finished::Compare(Comparing { link, .. }, Err(error)) => {
+            Finished::Compare(_, Err(error)) => {
                 if error.is::<Refused>() {
                     self.clocks.primary = Instant::now();
                 }
-                self.complain(format!("cannot connect to {}: {error}", link.upstream));
+                self.complain(format!("cannot connect to the primary: {error}"));
             }
-            Finished::Beat(term, Ok(())) => (self.done.confirmed, self.beaten_at) = (Some(term), Some(Instant::now())),
-            Finished::Beat(_, Err(error)) => self.complain(format!("cannot write the heartbeat: {error:#}")),
+            Finished::Beat(term, outcome) => {
+                (self.done.confirmed, self.beaten_at) = (outcome.is_ok().then_some(term), Some(Instant::now()));
+                outcome.unwrap_or_else(|error| self.complain(format!("cannot write the heartbeat: {error:#}")));
+            }
+            Finished::PlanRewind(plan) => {
+                self.rewind_plan =
+                    Some(plan.inspect_err(|error| tracing::warn!("cannot rewind: {error:#}")).unwrap_or_default());
+            }
         }
     }
 
-    fn data_dir(&self) -> anyhow::Result<std::path::PathBuf> {
+    pub fn data_dir(&self) -> anyhow::Result<std::path::PathBuf> {
         Ok(files::data_dir(&self.dir, self.state.data.context("it has no data directory")?.copy))
     }
 
-    async fn save(&mut self, state: files::State) -> anyhow::Result<()> {
+    /// The change holds only once it is durable.
+    pub async fn save(&mut self, change: impl FnOnce(&mut files::State)) -> anyhow::Result<()> {
+        let mut state = self.state.clone();
+        change(&mut state);
         files::store(self.dir.join(files::STATE), state.clone()).await?;
         self.state = state;
         Ok(())
+    }
+
+    async fn enforce(&mut self, topology: &Topology) -> anyhow::Result<Position> {
+        let (engine, acks) = (self.engine.clone(), topology.enforced.quorum.acks);
+        if acks == 0 {
+            self.note_awaiting(false).await?;
+        }
+        self.attend(engine.enforce(acks)).await
     }
 
     fn begin_fill(&mut self, fill: Fill, assignment: &Arc<Assignment>) {
@@ -105,15 +145,19 @@ impl Instance {
     }
 
     /// Writing the state file is the one act that switches directories.
-    async fn adopt(&mut self, copy: CopyId) -> anyhow::Result<()> {
+    async fn adopt(&mut self, copy: CopyId, keep_old: bool) -> anyhow::Result<()> {
         let target = files::data_dir(&self.dir, copy);
-        self.filled = None;
-        files::remove_tree(&target).await?;
+        (self.filled, self.failed_starts) = (None, 0);
+        let old: Vec<_> = files::old_data(&self.dir, copy).filter(|_| keep_old).collect();
+        for data in old.iter().chain([&target]) {
+            files::set_aside(data).await?;
+        }
         tokio::fs::rename(self.dir.join(files::INCOMING), target).await?;
-        let mut state = self.state.clone();
-        state.data = Some(files::Data { copy, nonce: Uuid::new_v4(), adopted_after: state.launches });
-        self.failed_starts = 0;
-        self.save(state).await
+        self.save(|state| {
+            state.data = Some(files::Data { copy, nonce: Uuid::new_v4(), adopted_after: state.launches });
+            (state.awaiting_in, state.rewind) = (None, None);
+        })
+        .await
     }
 
     async fn discard_old_data(&mut self) -> anyhow::Result<()> {
@@ -126,24 +170,34 @@ impl Instance {
         if self.failed_starts > 0 && self.exited_at.elapsed() < pause {
             return Ok(Taken::Pending);
         }
-        let mut state = self.state.clone();
-        state.launches += 1;
-        self.save(state).await?;
+        self.jobs.plan_rewind.reset();
+        self.save(|state| state.launches += 1).await?;
         // A launch that fails counts as a run that ended at once.
         (self.exited_at, self.clocks.engine) = (Instant::now(), Instant::now());
-        let command = self.engine.command(&assignment.topology, &self.data_dir()?);
+        let incarnation = self.state.rewinds + self.state.data.map_or(0, |data| data.copy.0);
+        let launch = Launch { incarnation, after_rewind: self.state.rewind.is_some() };
+        let command = self.engine.command(&assignment.topology, &self.data_dir()?, launch);
         let launched = command.and_then(|command| Process::launch(command, &self.dir.join(files::LOG)));
         self.process = Some(Arc::new(launched.inspect_err(|_| self.failed_starts += 1)?));
         Ok(Taken::Finished)
     }
 
-    fn begin_compare(&mut self, link: Link, assignment: &Arc<Assignment>) -> anyhow::Result<Taken> {
+    fn begin_compare(&mut self, link: Link, audit: bool, assignment: &Arc<Assignment>) -> anyhow::Result<Taken> {
         let term = assignment.topology.term;
-        if !self.jobs.compare.purpose().is_some_and(|running| running.term == term && running.link == link) {
+        if !self.jobs.compare.purpose().is_some_and(|it| (it.term, it.link, it.audit) == (term, link, audit)) {
             let own = self.answer.as_ref().context("the engine has not answered")?.log.clone();
             let (engine, assignment) = (self.engine.clone(), assignment.clone());
-            let ask = async move { engine.upstream_position(&assignment.topology, link).await };
-            self.jobs.compare.start(Comparing { term, link, own }, ask);
+            // A stream that fails again and again as soon as it starts is not tried in a tight loop.
+            let failures = if audit { 0 } else { self.done.follow_attempts.saturating_sub(1) };
+            let ask = async move {
+                if failures > 1 {
+                    tokio::time::sleep(backoff(failures.into(), Duration::from_millis(25), Duration::from_millis(400)))
+                        .await;
+                }
+                engine.primary_position(&assignment.topology, link).await
+            };
+            self.jobs.compare.start(Comparing { term, link, own, audit }, ask);
+            self.clocks.audited = Instant::now();
         }
         Ok(Taken::Pending)
     }

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    net::Ipv4Addr,
     os::fd::AsRawFd,
     path::{Path, PathBuf},
     time::Duration,
@@ -10,7 +11,14 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use davit_model::{MemberId, Topology};
 use mysql_async::{Conn, OptsBuilder};
-use tokio::{fs, process::Command, sync::Mutex};
+use tokio::{
+    fs,
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    process::Command,
+    sync::Mutex,
+    task::JoinSet,
+};
 
 use super::{Mysql, accounts::Account, admin_address, connection::batch, launch, sql::literal};
 use crate::{
@@ -113,11 +121,19 @@ async fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
 
 /// Only a running server can receive a clone. An empty one does it here, since the member's own may not even start.
 async fn clone(mysql: &Mysql, topology: &Topology, donor: MemberId, scratch: &Path, target: &Path) -> Result<()> {
-    let mut command = launch::base(mysql, topology, scratch)?;
+    let mut command = launch::base(mysql, topology, scratch, Default::default())?;
     command.args(["--skip-networking", "--super-read-only=OFF", "--innodb-buffer-pool-size=128M"]);
     let recipient = Process::launch(command, &mysql.dir.join(files::LOG))?;
 
-    let donor = admin_address(topology, donor)?;
+    // The clone plugin cannot read an IPv6 address, so such a donor is reached through a relay on loopback.
+    let (remote, relay) = (admin_address(topology, donor)?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?);
+    let donor = if remote.is_ipv6() { relay.local_addr()? } else { remote };
+    let relay = async {
+        let mut relayed = JoinSet::new();
+        while let Ok((mut near, _)) = relay.accept().await {
+            relayed.spawn(async move { copy_bidirectional(&mut near, &mut TcpStream::connect(remote).await?).await });
+        }
+    };
     let text = |path: &Path| path.to_str().map(literal).context("the agent's folder has a name that is not UTF-8");
     let statements = format!(
         "SET GLOBAL clone_valid_donor_list = {}, GLOBAL clone_ssl_ca = {};
@@ -143,6 +159,7 @@ async fn clone(mysql: &Mysql, topology: &Topology, donor: MemberId, scratch: &Pa
     };
     tokio::select! {
         copied = copy => Ok(copied.map(drop)?),
+        () = relay => bail!("the relay to the donor failed"),
         () = recipient.exited() => bail!("the receiving server ended: {}", launch::last_error(&mysql.dir)),
     }
 }

@@ -8,7 +8,7 @@ use davit_model::Topology;
 use tokio::process::Command;
 
 use super::{Mysql, accounts::Account};
-use crate::{instance::files, process};
+use crate::{engine::Launch, instance::files, process};
 
 /// Exists from when a data directory is filled until an engine on it first answers.
 const FIRST_START: &str = "first-start.sql";
@@ -27,14 +27,13 @@ fn flag(name: &str, path: &Path) -> std::ffi::OsString {
 }
 
 /// Paths go on the command line, where they need no quoting.
-pub fn base(mysql: &Mysql, topology: &Topology, data: &Path) -> Result<Command> {
+pub fn base(mysql: &Mysql, topology: &Topology, data: &Path, launch: Launch) -> Result<Command> {
     let memory_mb = topology.cluster.resources.memory_mb;
     // The server itself needs about 350 MB, and sessions a share of the rest.
     let buffer_pool_mb = (memory_mb.saturating_sub(350) / 4 * 3).max(128) / 128 * 128;
-    let copy = topology.members.get(&mysql.me).map_or(0, |member| member.copy.0);
     let settings = Settings {
-        // A server skips events that bear its own id, and a new copy may need those of the one that it replaces.
-        server_id: copy << 16 | u32::from(mysql.me.0),
+        // A server skips events that bear its own id, and it may need those that it issued in an earlier incarnation.
+        server_id: launch.incarnation << 16 | u32::from(mysql.me.0),
         buffer_pool_mb,
         redo_mb: (buffer_pool_mb / 2).min(8192),
         max_connections: (memory_mb / 3).min(10_000),
@@ -46,8 +45,11 @@ pub fn base(mysql: &Mysql, topology: &Topology, data: &Path) -> Result<Command> 
     Ok(command)
 }
 
-pub fn member(mysql: &Mysql, topology: &Topology, data: &Path) -> Result<Command> {
-    let mut command = base(mysql, topology, data)?;
+pub fn member(mysql: &Mysql, topology: &Topology, data: &Path, launch: Launch) -> Result<Command> {
+    let mut command = base(mysql, topology, data, launch)?;
+    if launch.after_rewind {
+        command.arg("--log-error-verbosity=3");
+    }
     command.arg(format!("--bind-address={}", mysql.admin.ip())).arg(format!("--port={}", topology.cluster.port));
     command.arg(format!("--admin-address={}", mysql.admin.ip())).arg(format!("--admin-port={}", mysql.admin.port()));
     let first_start = mysql.dir.join(FIRST_START);
@@ -69,6 +71,7 @@ pub fn prepare_first_start(mysql: &Mysql, topology: &Topology) -> Result<()> {
          {accounts}\
          CREATE DATABASE IF NOT EXISTS _davit;\n\
          CREATE TABLE IF NOT EXISTS _davit.heartbeat (id tinyint PRIMARY KEY, at bigint NOT NULL);\n\
+         CREATE TABLE IF NOT EXISTS _davit.events (db varchar(64), name varchar(64), altered bigint NOT NULL, PRIMARY KEY (db, name)) COLLATE utf8mb4_bin;\n\
          INSERT IGNORE INTO _davit.heartbeat VALUES (1, 0);\n\
          SET GLOBAL super_read_only = ON;\n"
     );
@@ -85,11 +88,15 @@ pub fn forget_first_start(dir: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
+/// What the engine has logged since it was last launched.
+pub fn log_of_last_start(dir: &Path) -> String {
+    let log = std::fs::read(dir.join(files::LOG)).unwrap_or_default();
+    String::from_utf8_lossy(&log).rsplit("MySQL Server - start.").next().unwrap_or_default().to_owned()
+}
+
 /// The first error of the last start; the later ones only follow from it.
 pub fn last_error(dir: &Path) -> String {
-    let log = std::fs::read(dir.join(files::LOG)).unwrap_or_default();
-    let log = String::from_utf8_lossy(&log);
-    let last_start = log.rsplit("MySQL Server - start.").next().unwrap_or_default();
-    let line = last_start.lines().find(|line| line.contains("[ERROR]")).or(last_start.lines().last());
+    let log = log_of_last_start(dir);
+    let line = log.lines().find(|line| line.contains("[ERROR]")).or(log.lines().last());
     line.and_then(|line| line.rsplit("] ").next()).unwrap_or("its log says nothing").to_owned()
 }

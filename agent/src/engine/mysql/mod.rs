@@ -2,12 +2,15 @@
 
 mod access;
 mod accounts;
+mod binlog;
 mod connection;
 mod data;
+mod events;
 mod launch;
 mod primary;
 mod probe;
 mod replica;
+mod rewind;
 mod sql;
 
 use std::{
@@ -27,7 +30,7 @@ use davit_model::{
 use davit_planner::member::{EngineFacts, Link};
 use tokio::process::Command;
 
-use super::{Engine, Feed};
+use super::{Engine, Feed, Launch, RewindPlan};
 
 pub struct Mysql {
     installation: Arc<Installation>,
@@ -71,8 +74,8 @@ impl Engine for Mysql {
         !matches!(data.join("mysql.ibd").try_exists(), Ok(false))
     }
 
-    fn command(&self, topology: &Topology, data: &Path) -> Result<Command> {
-        launch::member(self, topology, data)
+    fn command(&self, topology: &Topology, data: &Path, launch: Launch) -> Result<Command> {
+        launch::member(self, topology, data, launch)
     }
 
     fn last_error(&self) -> String {
@@ -82,6 +85,27 @@ impl Engine for Mysql {
     fn disconnect(&self) {
         self.control.take();
         self.heartbeat.take();
+    }
+
+    async fn plan_rewind(&self, topology: &Topology, data: &Path) -> Result<Option<RewindPlan>> {
+        rewind::plan(self, topology, data).await
+    }
+
+    async fn rewind(&self, data: &Path, plan: &RewindPlan) -> Result<()> {
+        let (dir, data, plan) = (self.dir.clone(), data.to_owned(), plan.clone());
+        tokio::task::spawn_blocking(move || rewind::cut(&dir, &data, &plan)).await?
+    }
+
+    async fn verify_rewind(&self, plan: &RewindPlan) -> Result<()> {
+        rewind::verify(self, plan).await
+    }
+
+    async fn accepts_connections(&self) -> Result<()> {
+        match self.connect(SocketAddr::new(self.admin.ip(), self.admin.port() - 1), accounts::Account::Copy).await {
+            Ok(conn) => Ok(conn.disconnect().await?),
+            Err(mysql_async::Error::Server(_)) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
     }
 
     async fn probe(&self, topology: &Topology) -> Result<(EngineFacts, Feed)> {
@@ -108,8 +132,8 @@ impl Engine for Mysql {
         replica::sync(data).await
     }
 
-    async fn upstream_position(&self, topology: &Topology, link: Link) -> Result<Position> {
-        replica::upstream_position(self, topology, link).await
+    async fn primary_position(&self, topology: &Topology, link: Link) -> Result<Position> {
+        replica::primary_position(self, topology, link).await
     }
 
     async fn follow(&self, topology: &Topology, link: Link) -> Result<()> {
@@ -125,15 +149,16 @@ impl Engine for Mysql {
     }
 
     async fn detach(&self) -> Result<()> {
-        self.run("STOP REPLICA; RESET REPLICA ALL").await
+        replica::stop_applier(self).await?;
+        self.run("RESET REPLICA ALL").await
     }
 
     async fn enforce(&self, acks: u8) -> Result<Position> {
         primary::enforce(self, acks).await
     }
 
-    async fn beat(&self) -> Result<()> {
-        primary::beat(self).await
+    async fn beat(&self, open: bool) -> Result<()> {
+        primary::beat(self, open).await
     }
 
     async fn open(&self) -> Result<()> {

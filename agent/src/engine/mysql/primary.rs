@@ -106,7 +106,7 @@ pub async fn enforce(mysql: &Mysql, acks: u8) -> Result<Position> {
 }
 
 /// Also flushes out an acknowledgement that was lost, and lets replicas' lag be measured.
-pub async fn beat(mysql: &Mysql) -> Result<()> {
+pub async fn beat(mysql: &Mysql, open: bool) -> Result<()> {
     let mut conn = match mysql.heartbeat.take() {
         Some(conn) => conn,
         None => mysql.connect(mysql.admin, Account::Agent).await?,
@@ -115,6 +115,11 @@ pub async fn beat(mysql: &Mysql) -> Result<()> {
     let Millis(now) = SystemTime::now().into();
     conn.query_drop(format!("UPDATE _davit.heartbeat SET at = GREATEST(at + 1, {now}) WHERE id = 1")).await?;
     ensure!(conn.affected_rows() == 1, "the heartbeat's row is gone");
+    if open && let Err(error) = super::events::keep(&mut conn).await {
+        // The heartbeat is good all the same, but the session may be in any state.
+        tracing::warn!("cannot keep the list of scheduled events: {error:#}");
+        return Ok(());
+    }
     mysql.heartbeat.put(conn);
     Ok(())
 }

@@ -27,6 +27,9 @@ const STATE: &str = "
     SELECT user FROM performance_schema.processlist WHERE NOT @@super_read_only AND command = 'Binlog Dump GTID';
     SHOW REPLICA STATUS";
 
+/// The source has purged the log that is asked for, or cannot read it.
+const SOURCE_CANNOT_SEND: u32 = 13114;
+
 pub fn column<T: FromValue>(row: &Row, name: &str) -> Result<T> {
     Ok(row.get_opt(name).with_context(|| format!("the server's answer has no {name}"))??)
 }
@@ -69,6 +72,7 @@ pub async fn probe(mysql: &Mysql, topology: &Topology) -> Result<(EngineFacts, F
             None => Receiver::Stopped,
         },
         applier: channel.map_or(Ok(Applier::None), applier)?,
+        delayed: channel.map_or(Ok(0), |row| column::<u32>(row, "SQL_Delay"))? > 0,
         log: Position::Gtids(written.union(&received)),
         applied: Position::Gtids(applied),
         heartbeat: column::<Option<i64>>(state, "heartbeat")?.map(Millis),
@@ -86,13 +90,18 @@ fn receiver(mysql: &Mysql, topology: &Topology, channel: &Row, acknowledging: bo
     let (running, error): (String, String) =
         (column(channel, "Replica_IO_Running")?, column(channel, "Last_IO_Error")?);
     if running == "No" {
-        return Ok(if error.contains("purged required binary logs") { Receiver::Starved } else { Receiver::Stopped });
+        return Ok(if column::<u32>(channel, "Last_IO_Errno")? == SOURCE_CANNOT_SEND {
+            Receiver::Starved
+        } else {
+            Receiver::Stopped
+        });
     }
     let (host, port, user): (String, u16, String) =
         (column(channel, "Source_Host")?, column(channel, "Source_Port")?, column(channel, "Source_User")?);
+    let delay = column(channel, "SQL_Delay")?;
     let link = (topology.members.iter())
         .find(|(_, member)| host.parse() == Ok(member.address()) && port == mysql.admin.port())
-        .map(|(&upstream, _)| Link { upstream, acknowledging })
+        .map(|(&upstream, _)| Link { upstream, acknowledging, delay })
         .filter(|&link| user == Account::for_link(mysql.me, link).name());
     Ok(match link {
         Some(link) if running == "Yes" => Receiver::Streaming(link),

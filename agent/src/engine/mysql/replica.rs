@@ -5,11 +5,12 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, Result};
 use davit_model::{Position, Topology};
 use davit_planner::member::Link;
+use mysql_async::Row;
 
 use super::{Mysql, accounts::Account, admin_address, connection::batch, probe, sql::literal};
 use crate::{engine::Refused, instance::files};
 
-const UPSTREAM_WAIT: Duration = Duration::from_secs(1);
+const PRIMARY_WAIT: Duration = Duration::from_secs(1);
 
 /// Relay logs are not synced as they are written: that would cut throughput several times.
 pub async fn sync(data: &Path) -> Result<()> {
@@ -28,15 +29,39 @@ pub async fn sync(data: &Path) -> Result<()> {
     Ok(tokio::task::spawn_blocking(sync).await??)
 }
 
-pub async fn upstream_position(mysql: &Mysql, topology: &Topology, link: Link) -> Result<Position> {
-    let upstream = admin_address(topology, link.upstream)?;
-    let ask =
-        async { batch(&mut mysql.connect(upstream, Account::for_link(mysql.me, link)).await?, probe::LOG_END).await };
-    match tokio::time::timeout(UPSTREAM_WAIT, ask).await.context("no answer")? {
-        Ok(sets) => Ok(Position::Gtids(probe::log_end(&sets)?.1)),
-        Err(mysql_async::Error::Server(refusal)) => Err(Refused(refusal.message).into()),
-        Err(error) => Err(error.into()),
+/// An applier that holds half a transaction would wait a minute for the rest, which never comes. Killed, it rolls the
+/// half back at once; but it also logs an alarming error, so one that is plainly idle is spared.
+pub async fn stop_applier(mysql: &Mysql) -> Result<()> {
+    let busy = "SELECT processlist_id AS id FROM performance_schema.replication_applier_status_by_coordinator
+                JOIN performance_schema.threads USING (thread_id)
+                WHERE processing_transaction <> '' OR processlist_state NOT LIKE 'Replica has read all relay log%'";
+    for row in mysql.query(busy).await?.iter().flatten() {
+        mysql.run(&format!("KILL {}", probe::column::<u64>(row, "id")?)).await?;
     }
+    mysql.run("STOP REPLICA").await
+}
+
+/// Fails with [`Refused`] if the primary is alive and does not let `account` in.
+pub async fn ask_primary(
+    mysql: &Mysql,
+    topology: &Topology,
+    account: Account,
+    question: &str,
+) -> Result<Vec<Vec<Row>>> {
+    let primary = admin_address(topology, topology.primary.context("there is no primary")?)?;
+    let ask = async {
+        let mut conn = mysql.connect(primary, account).await?;
+        batch(&mut conn, question).await
+    };
+    match tokio::time::timeout(PRIMARY_WAIT, ask).await.context("no answer")? {
+        Err(mysql_async::Error::Server(refusal)) => Err(Refused(refusal.message).into()),
+        answer => Ok(answer?),
+    }
+}
+
+pub async fn primary_position(mysql: &Mysql, topology: &Topology, link: Link) -> Result<Position> {
+    let sets = ask_primary(mysql, topology, Account::for_link(mysql.me, link), probe::LOG_END).await?;
+    Ok(Position::Gtids(probe::log_end(&sets)?.1))
 }
 
 pub async fn follow(mysql: &Mysql, topology: &Topology, link: Link) -> Result<()> {
@@ -45,11 +70,16 @@ pub async fn follow(mysql: &Mysql, topology: &Topology, link: Link) -> Result<()
     let patience = topology.policy.failure_timeout.0 + topology.policy.failover_delay.0;
     let ca = mysql.dir.join(files::CA);
 
-    // With both threads stopped, a change of source discards the relay logs. So the applier runs first, and only a
-    // member that has no channel, and thus no relay log, sets the one option that needs it stopped.
-    let has_channel = mysql.query("SHOW REPLICA STATUS").await?.iter().any(|rows| !rows.is_empty());
-    let (first, once) =
-        if has_channel { ("START REPLICA SQL_THREAD;", "") } else { ("", ", SOURCE_AUTO_POSITION = 1") };
+    // With both threads stopped, a change of source discards the relay logs, and two options need them stopped. They
+    // change only for a member that has no channel yet, or one that is not a voter and so is relied on for nothing.
+    let delay: Option<u32> =
+        mysql.query("SHOW REPLICA STATUS").await?.iter().flatten().find_map(|row| probe::column(row, "SQL_Delay").ok());
+    let (first, once) = if delay == Some(link.delay) {
+        ("START REPLICA SQL_THREAD;", String::new())
+    } else {
+        stop_applier(mysql).await?;
+        ("", format!(", SOURCE_AUTO_POSITION = 1, SOURCE_DELAY = {}", link.delay))
+    };
     let statements = format!(
         "{first}
          SET GLOBAL rpl_semi_sync_replica_enabled = {acknowledging}, GLOBAL replica_net_timeout = {give_up};
