@@ -51,8 +51,23 @@ CREATE TABLE members (
     host text NOT NULL REFERENCES hosts,
     memory_mb bigint NOT NULL,
     disk_gb bigint NOT NULL,
+    settings jsonb NOT NULL,
+    -- Its row, and so its room, stays until its host has removed it.
+    leaving boolean NOT NULL DEFAULT false,
+    -- The operation that is making it in place of a dead member.
+    replacement uuid,
     PRIMARY KEY (cluster, number),
     UNIQUE (host, cluster)
+);
+
+CREATE TABLE history (
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    cluster uuid NOT NULL REFERENCES clusters,
+    -- The record's generation, and the rule: an entry is written once, by whichever worker gets there.
+    event text NOT NULL,
+    entry jsonb NOT NULL,
+    PRIMARY KEY (cluster, id),
+    UNIQUE (cluster, event)
 );
 
 CREATE TABLE databases (

@@ -23,6 +23,14 @@ pub const BODY_LIMIT: usize = 256 << 10;
 fn blame(error: &serde_path_to_error::Error<impl std::fmt::Display>) -> Error {
     let (path, message) = (error.path().to_string(), error.inner().to_string());
     let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _place)| message);
+    // It quotes a value of the wrong type, which may be a password, and names Rust's types.
+    let expected = message.strip_prefix("invalid type").and_then(|rest| Some(rest.rsplit_once("expected ")?.1));
+    let message = &match expected.unwrap_or(message) {
+        "i64" | "u32" | "invalid digit found in string" => "must be a whole number".to_owned(),
+        "f64" | "invalid float literal" => "must be a plain number of seconds".to_owned(),
+        other if expected.is_some() => format!("must be {other}"),
+        other => other.to_owned(),
+    };
     match (message.strip_prefix("missing field `").map(|field| field.trim_end_matches('`')), path.as_str()) {
         (Some(field), ".") => Error::invalid(field, "is required"),
         (Some(field), parent) => Error::invalid(format!("{parent}.{field}"), "is required"),
@@ -70,6 +78,9 @@ impl<T: DeserializeOwned + Serialize> FromRequest<Arc<Service>> for Submitted<T>
     type Rejection = Error;
 
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self> {
+        if let Some((name, _)) = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).next() {
+            return Err(Error::invalid(name, "this route takes no query parameters; fields go in the JSON body"));
+        }
         let headers = request.headers().clone();
         let header = |name: &'static str| match headers.get(name).map(|value| value.to_str()) {
             None => Ok(None),

@@ -35,7 +35,7 @@ struct Row {
 }
 
 fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
+    value.as_str().unwrap_or_default().replace('`', "")
 }
 
 fn items(value: &Value) -> impl Iterator<Item = &Value> {

@@ -30,6 +30,8 @@ enum Command {
     Up(up::Config),
     /// Create, inspect, connect to and switch over clusters
     Cluster(commands::Group<commands::cluster::Command>),
+    /// A cluster's members
+    Member(commands::Group<commands::member::Command>),
     /// A cluster's databases
     Database(commands::Group<commands::access::DatabaseCommand>),
     /// A cluster's users and their grants
@@ -70,6 +72,7 @@ async fn run(command: Command, format: output::Format) -> anyhow::Result<ExitCod
     match command {
         Command::Up(config) => up::run(config).await?,
         Command::Cluster(group) => return group.command.run(&group.options.session(format)?).await,
+        Command::Member(group) => group.command.run(&group.options.session(format)?).await?,
         Command::Database(group) => group.command.run(&group.options.session(format)?).await?,
         Command::User(group) => group.command.run(&group.options.session(format)?).await?,
         Command::Operation(group) => group.command.run(&group.options.session(format)?).await?,

@@ -48,14 +48,24 @@ pub struct Dcs {
 }
 
 impl Dcs {
-    pub async fn connect(endpoints: &[String]) -> Result<Self> {
+    /// One for each endpoint. A caller uses one until it fails and then the next; spread over all of them, a share of
+    /// its requests would go on waiting for a member that is gone.
+    pub async fn each(endpoints: &[String]) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for endpoint in endpoints {
+            all.push(Self::connect(endpoint).await?);
+        }
+        Ok(all)
+    }
+
+    async fn connect(endpoint: &str) -> Result<Self> {
         // With no leader, a watch would go quiet and look like a fleet in which nothing happens.
         let options = ConnectOptions::new()
             .with_connect_timeout(Duration::from_secs(1))
             .with_timeout(REQUEST_TIMEOUT)
             .with_keep_alive(Duration::from_secs(5), REQUEST_TIMEOUT)
             .with_require_leader(true);
-        Ok(Self { client: Client::connect(endpoints, Some(options)).await? })
+        Ok(Self { client: Client::connect([endpoint], Some(options)).await? })
     }
 
     pub async fn workers(&self) -> Result<Mirror<String, WorkerCard>> {

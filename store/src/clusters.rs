@@ -1,10 +1,10 @@
-//! Clusters and their members.
+//! Clusters.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use chrono::{DateTime, Utc};
 use davit_model::{
-    ClusterFacts, ClusterId, Fence, HostName, Label, Member, MemberId, OperationId, Policy,
+    ClusterFacts, ClusterId, Fence, Label, OperationId, Policy,
     api::{Cluster, ClusterStatus, Condition, Endpoints},
 };
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,8 @@ use crate::{Conn, Error, Result, parse};
 pub struct Spec {
     pub facts: ClusterFacts,
     pub size: u8,
+    /// The highest member number so far.
+    pub members_made: u16,
     pub pool: Label,
     pub policy: Policy,
 }
@@ -113,7 +115,6 @@ pub struct New<'a> {
     pub name: &'a Label,
     pub spec: &'a Spec,
     pub sealed_secret: &'a [u8],
-    /// Its members say where they are placed.
     pub condition: &'a Condition,
     pub operation: OperationId,
 }
@@ -132,20 +133,8 @@ pub async fn insert(conn: &mut Conn, new: New<'_>) -> Result<()> {
         new.sealed_secret,
         Json(new.condition) as _,
     )
-    .execute(&mut *conn)
+    .execute(conn)
     .await?;
-    for member in &new.condition.members {
-        sqlx::query!(
-            "INSERT INTO members (cluster, number, host, memory_mb, disk_gb) VALUES ($1, $2, $3, $4, $5)",
-            facts.id.0,
-            i32::from(member.name.0),
-            member.host.as_str(),
-            i64::from(facts.resources.memory_mb),
-            i64::from(facts.resources.disk_gb),
-        )
-        .execute(&mut *conn)
-        .await?;
-    }
     Ok(())
 }
 
@@ -181,19 +170,6 @@ pub async fn spec(conn: &mut Conn, id: ClusterId) -> Result<(Spec, Vec<u8>)> {
     Ok((row.spec.0, row.secret))
 }
 
-pub async fn members(conn: &mut Conn, id: ClusterId) -> Result<BTreeMap<MemberId, Member>> {
-    let rows = sqlx::query!(
-        r#"SELECT m.number, m.host, h.zone, h.agent AS "agent!" FROM members m JOIN hosts h ON h.name = m.host
-           WHERE m.cluster = $1"#,
-        id.0,
-    );
-    let rows = rows.fetch_all(conn).await?.into_iter();
-    rows.map(|row| {
-        Ok((MemberId(row.number as u16), Member::new(parse(&row.host)?, parse(&row.zone)?, parse(&row.agent)?)))
-    })
-    .collect()
-}
-
 pub async fn set_condition(conn: &mut Conn, id: ClusterId, condition: &Condition) -> Result<()> {
     sqlx::query!("UPDATE clusters SET condition = $2 WHERE id = $1", id.0, Json(condition) as _).execute(conn).await?;
     Ok(())
@@ -209,18 +185,9 @@ pub async fn set_running(conn: &mut Conn, id: ClusterId) -> Result<()> {
 /// Frees the name.
 pub async fn set_deleted(conn: &mut Conn, id: ClusterId) -> Result<()> {
     sqlx::query!("UPDATE clusters SET phase = 'deleted', secret = '' WHERE id = $1", id.0).execute(&mut *conn).await?;
+    sqlx::query!("UPDATE members SET leaving = true WHERE cluster = $1", id.0).execute(&mut *conn).await?;
+    sqlx::query!("DELETE FROM history WHERE cluster = $1", id.0).execute(&mut *conn).await?;
     sqlx::query!("DELETE FROM users WHERE cluster = $1", id.0).execute(&mut *conn).await?;
     sqlx::query!("DELETE FROM databases WHERE cluster = $1", id.0).execute(conn).await?;
-    Ok(())
-}
-
-/// Frees the room that an instance took.
-pub async fn remove_member(conn: &mut Conn, id: ClusterId, host: &HostName) -> Result<()> {
-    sqlx::query!("DELETE FROM members WHERE cluster = $1 AND host = $2", id.0, host.as_str()).execute(conn).await?;
-    Ok(())
-}
-
-pub async fn release_port(conn: &mut Conn, id: ClusterId) -> Result<()> {
-    sqlx::query!("UPDATE clusters SET port = NULL WHERE id = $1", id.0).execute(conn).await?;
     Ok(())
 }

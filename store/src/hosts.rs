@@ -109,14 +109,9 @@ pub async fn set_seen(conn: &mut Conn, hosts: &[&HostName], seen: bool) -> Resul
     Ok(())
 }
 
-/// Also forgets the instances that deleted clusters left there.
+/// Also forgets the instances that were left there to be removed.
 pub async fn delete(conn: &mut Conn, name: &HostName) -> Result<()> {
-    sqlx::query!(
-        "DELETE FROM members m USING clusters c WHERE m.host = $1 AND c.id = m.cluster AND c.phase = 'deleted'",
-        name.as_str()
-    )
-    .execute(&mut *conn)
-    .await?;
+    sqlx::query!("DELETE FROM members WHERE host = $1 AND leaving", name.as_str()).execute(&mut *conn).await?;
     sqlx::query!("DELETE FROM hosts WHERE name = $1", name.as_str()).execute(conn).await?;
     Ok(())
 }
@@ -125,8 +120,19 @@ pub async fn delete(conn: &mut Conn, name: &HostName) -> Result<()> {
 pub async fn tenants(conn: &mut Conn, name: &HostName) -> Result<Vec<String>> {
     let names = sqlx::query_scalar!(
         r#"SELECT c.project || '/' || c.name AS "name!" FROM members m JOIN clusters c ON c.id = m.cluster
-           WHERE m.host = $1 AND c.phase <> 'deleted' ORDER BY 1"#,
+           WHERE m.host = $1 AND NOT m.leaving ORDER BY 1"#,
         name.as_str(),
     );
     Ok(names.fetch_all(conn).await?)
+}
+
+/// For a control plane that starts with all its hosts: what workers saw before it stopped is no longer so.
+pub async fn forget_sightings(conn: &mut Conn) -> Result<()> {
+    sqlx::query!("UPDATE hosts SET seen_at = NULL").execute(&mut *conn).await?;
+    sqlx::query!(
+        r#"UPDATE clusters SET condition = condition || '{"health": "unavailable", "problems": ["it is starting"]}'"#
+    )
+    .execute(conn)
+    .await?;
+    Ok(())
 }

@@ -13,14 +13,20 @@ pub enum Job {
     Create,
     Update,
     Delete,
-    /// Removes a deleted cluster's instances from hosts that were away.
-    Cleanup,
+    /// Removes an instance from a host that was away when its member went.
+    Cleanup(MemberId),
     Switchover(Switchover),
     /// Only a report: a failover waits for no queue.
     Failover(MemberId),
     Reclone(MemberId),
     /// Sees through a reclone that the planner has begun.
     Repair(MemberId),
+    ForcedFailover(String),
+    Resize,
+    AddMember(MemberId),
+    UpdateMember(MemberId),
+    RemoveMember(MemberId),
+    ReplaceMember(MemberId),
     CreateDatabase(DatabaseName),
     DeleteDatabase(DatabaseName),
     CreateUser(UserName),
@@ -34,10 +40,16 @@ impl Job {
             Self::Create => OperationKind::Create,
             Self::Update => OperationKind::Update,
             Self::Delete => OperationKind::Delete,
-            Self::Cleanup => OperationKind::Cleanup,
+            Self::Cleanup(_) => OperationKind::Cleanup,
             Self::Switchover(_) => OperationKind::Switchover,
             Self::Failover(_) => OperationKind::Failover,
             Self::Reclone(_) | Self::Repair(_) => OperationKind::Reclone,
+            Self::ForcedFailover(_) => OperationKind::ForcedFailover,
+            Self::Resize => OperationKind::Resize,
+            Self::AddMember(_) => OperationKind::AddMember,
+            Self::UpdateMember(_) => OperationKind::UpdateMember,
+            Self::RemoveMember(_) => OperationKind::RemoveMember,
+            Self::ReplaceMember(_) => OperationKind::ReplaceMember,
             Self::CreateDatabase(_) => OperationKind::CreateDatabase,
             Self::DeleteDatabase(_) => OperationKind::DeleteDatabase,
             Self::CreateUser(_) => OperationKind::CreateUser,
@@ -48,8 +60,14 @@ impl Job {
 
     pub(crate) fn target(&self) -> Option<String> {
         match self {
-            Self::Create | Self::Update | Self::Delete | Self::Cleanup | Self::Switchover(_) => None,
+            Self::Create | Self::Update | Self::Delete | Self::Switchover(_) => None,
+            Self::Cleanup(member) => Some(member.to_string()),
             Self::Failover(member) | Self::Reclone(member) | Self::Repair(member) => Some(member.to_string()),
+            Self::ForcedFailover(_) | Self::Resize => None,
+            Self::AddMember(member)
+            | Self::UpdateMember(member)
+            | Self::RemoveMember(member)
+            | Self::ReplaceMember(member) => Some(member.to_string()),
             Self::CreateDatabase(name) | Self::DeleteDatabase(name) => Some(name.to_string()),
             Self::CreateUser(name) | Self::UpdateUser(name) | Self::DeleteUser(name) => Some(name.to_string()),
         }
@@ -58,9 +76,13 @@ impl Job {
     /// Jobs in one lane run in order. A long copy or a waiting `DROP DATABASE` must not hold up a switchover.
     pub(crate) fn lane(&self) -> String {
         match self {
-            Self::Create | Self::Update | Self::Delete | Self::Cleanup | Self::Switchover(_) | Self::Failover(_) => {
+            Self::Create | Self::Update | Self::UpdateMember(_) | Self::Delete | Self::Switchover(_) => {
                 "topology".into()
             }
+            Self::Failover(_) | Self::ForcedFailover(_) => "failover".into(),
+            Self::Resize | Self::AddMember(_) | Self::RemoveMember(_) => "members".into(),
+            Self::ReplaceMember(member) => format!("replace {member}"),
+            Self::Cleanup(member) => format!("cleanup {member}"),
             Self::Reclone(member) | Self::Repair(member) => format!("reclone {member}"),
             Self::CreateDatabase(_)
             | Self::DeleteDatabase(_)

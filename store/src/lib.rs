@@ -4,8 +4,10 @@
 
 pub mod access;
 pub mod clusters;
+pub mod history;
 pub mod hosts;
 mod job;
+pub mod members;
 pub mod operations;
 pub mod projects;
 pub mod queue;

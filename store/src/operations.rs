@@ -119,14 +119,14 @@ pub async fn remember(conn: &mut Conn, id: OperationId, key: &str, fingerprint: 
     Ok(())
 }
 
-/// Cancels one of a cluster's unfinished tasks, or all. One that has begun is left to its worker, which may have
+/// Cancels one of a cluster's unfinished tasks, or all but its cleanups. One that has begun is left to its worker, which may have
 /// something to undo.
 pub async fn cancel(conn: &mut Conn, cluster: ClusterId, only: Option<OperationId>) -> Result<()> {
     sqlx::query!(
         "UPDATE tasks SET cancelling = true, run_at = now(),
                 state = CASE state WHEN 'queued' THEN 'cancelled' ELSE state END,
                 finished_at = CASE state WHEN 'queued' THEN now() END
-         WHERE cluster = $1 AND state IN ('queued', 'running') AND id = coalesce($2, id)",
+         WHERE cluster = $1 AND state IN ('queued', 'running') AND id = coalesce($2, id) AND lane NOT LIKE 'cleanup %'",
         cluster.0,
         only.map(|id| id.0),
     )

@@ -1,9 +1,17 @@
 //! The cluster loop: observe, ask the planner, store its answer, and tell the agents and DNS.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
 
 use davit_dcs::{Ownership, Revision};
-use davit_model::{ClusterId, Fence, Generation, MemberId, Millis, Names, State, Topology, agent::Assignment};
+use davit_model::{
+    ClusterId, Decided, Fence, Generation, MemberId, Millis, Names, State, Term, Topology, agent::Assignment,
+    api::HistoryEntry,
+};
 use davit_planner::{
     Decision, View,
     requests::{Answer, Refusal},
@@ -16,8 +24,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Worker;
+use crate::{Worker, links::locked};
 
+/// How many decisions are remembered while Postgres is away.
+const UNRECORDED: usize = 1000;
 const RESEND: Duration = Duration::from_millis(500);
 
 /// The record, and what was known of the members when the planner last had nothing to change in it.
@@ -41,6 +51,8 @@ pub struct Cluster {
     pub fence: Fence,
     /// None until the record is read, and while there is none.
     pub snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
+    /// What has been decided and is not yet in Postgres, each with the name of its event.
+    pub history: Arc<Mutex<VecDeque<(String, HistoryEntry)>>>,
     requests: mpsc::Sender<(Request, oneshot::Sender<Result<(), Refusal>>)>,
 }
 
@@ -88,6 +100,9 @@ struct Driver {
     topology: Option<Arc<Topology>>,
     revision: Revision,
     names: Option<Names>,
+    history: Arc<Mutex<VecDeque<(String, HistoryEntry)>>>,
+    /// The last term in which the primary was seen open.
+    opened: Option<Term>,
     deliveries: BTreeMap<MemberId, (Generation, Instant, AbortOnDropHandle<()>)>,
 }
 
@@ -98,19 +113,28 @@ pub fn start(
 ) -> (Cluster, impl Future<Output = davit_dcs::Result<Infallible>>) {
     let (publish, snapshots) = watch::channel(None);
     let (requests, mut inbox) = mpsc::channel(8);
-    let cluster = Cluster { id: ownership.cluster, fence: ownership.fence, snapshots, requests };
+    let cluster =
+        Cluster { id: ownership.cluster, fence: ownership.fence, snapshots, history: Arc::default(), requests };
+    let history = cluster.history.clone();
     let drive = async move {
         let reported = worker.links.waker(ownership.cluster);
         let (topology, revision) = ownership.topology().await?;
         let mut driver = Driver {
             worker,
             ownership,
-            since: std::time::SystemTime::now().into(),
+            since: SystemTime::now().into(),
             topology: topology.map(Arc::new),
             revision,
             names: None,
+            history,
+            opened: None,
             deliveries: BTreeMap::new(),
         };
+        if let Some(topology) = driver.topology.clone() {
+            topology.decided.iter().for_each(|decided| driver.note(&topology, decided, None));
+            // This worker cannot tell when a primary opened that was elected before its time.
+            driver.opened = topology.primary.map(|_| topology.term);
+        }
         publish.send_replace(driver.settle().await?);
         loop {
             // An election has short waits of its own, which no report announces.
@@ -141,8 +165,14 @@ impl Driver {
                 self.ownership.publish(self.revision, &names).await?;
                 self.names = Some(names);
             }
+            if let Some(primary) = status::open_primary(&topology, &view).filter(|_| self.opened < Some(topology.term))
+            {
+                self.opened = Some(topology.term);
+                let opened = Decided { rule: "opened".into(), reason: format!("{primary} takes writes"), at: view.now };
+                self.note(&topology, &opened, Some(&view));
+            }
             match davit_planner::plan(&topology, &view) {
-                Some(decision) => self.carry_out(decision).await?,
+                Some(decision) => self.carry_out(decision, Some(&view)).await?,
                 None => return Ok(Some(Arc::new(Snapshot { topology, view }))),
             }
         }
@@ -152,13 +182,17 @@ impl Driver {
     async fn answer(&mut self, request: Request) -> davit_dcs::Result<Result<(), Refusal>> {
         match (request, self.topology.clone()) {
             (Request::Found(topology), None) => {
-                self.carry_out(Decision { topology: *topology, rule: "found", reason: "asked to create it".into() })
-                    .await?;
+                self.carry_out(
+                    Decision { topology: *topology, rule: "found", reason: "asked to create it".into() },
+                    None,
+                )
+                .await?;
             }
             (Request::Found(_), Some(_)) => {}
             (Request::Ask(question), Some(topology)) => {
-                match question(&topology, &self.worker.links.view(&topology, self.since)) {
-                    Ok(Some(decision)) => self.carry_out(decision).await?,
+                let view = self.worker.links.view(&topology, self.since);
+                match question(&topology, &view) {
+                    Ok(Some(decision)) => self.carry_out(decision, Some(&view)).await?,
                     Ok(None) => {}
                     Err(refusal) => return Ok(Err(refusal)),
                 }
@@ -172,14 +206,34 @@ impl Driver {
         Ok(Ok(()))
     }
 
-    async fn carry_out(&mut self, decision: Decision) -> davit_dcs::Result<()> {
-        freeze_if_told("before", decision.rule);
-        self.revision = self.ownership.swap(self.revision, &decision.topology).await?;
-        let Topology { cluster, term, .. } = &decision.topology;
-        tracing::info!(name = cluster.domain, term = term.0, "{}: {}", decision.rule, decision.reason);
-        freeze_if_told("after", decision.rule);
-        self.topology = Some(Arc::new(decision.topology));
+    async fn carry_out(&mut self, decision: Decision, view: Option<&View>) -> davit_dcs::Result<()> {
+        let Decision { mut topology, rule, reason } = decision;
+        let decided = Decided { rule: rule.to_owned(), reason, at: SystemTime::now().into() };
+        topology.decided = Some(decided.clone());
+        freeze_if_told("before", rule);
+        self.revision = self.ownership.swap(self.revision, &topology).await?;
+        tracing::info!(name = topology.cluster.domain, term = topology.term.0, "{rule}: {}", decided.reason);
+        freeze_if_told("after", rule);
+        self.note(&topology, &decided, view);
+        self.topology = Some(Arc::new(topology));
         Ok(())
+    }
+
+    fn note(&self, topology: &Topology, Decided { rule, reason, at }: &Decided, view: Option<&View>) {
+        let witnesses = view.map(status::witnesses).unwrap_or_default();
+        let entry = HistoryEntry {
+            at: (*at).into(),
+            after: None,
+            term: topology.term.0,
+            rule: rule.clone(),
+            reason: reason.clone(),
+            witnesses,
+        };
+        let Generation { epoch, serial } = topology.generation;
+        let mut history = locked(&self.history);
+        if history.len() < UNRECORDED {
+            history.push_back((format!("{epoch}.{serial} {rule}"), entry));
+        }
     }
 
     /// Sends the record to each agent that has not reported it. No decision waits for a slow one.

@@ -47,26 +47,26 @@ struct Worker {
 /// Runs until SIGTERM, and then frees its clusters for the other workers.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let keys = Keys::load(&config.keys)?;
-    let dcs = Dcs::connect(&config.etcd).await?;
+    let endpoints = Dcs::each(&config.etcd).await?;
     let (store, links) = (Store::new(&config.database_url)?, links::Links::new(&keys.authority)?);
     let worker = Arc::new(Worker { config, store, keys, links });
     let tasks = dispatcher::start(&worker);
     let mut terminate = signal(SignalKind::terminate())?;
 
-    loop {
+    for dcs in endpoints.iter().cycle() {
         let session = tokio::select! {
-            session = Session::open(&dcs, &worker.config.name) => session,
+            session = Session::open(dcs, &worker.config.name) => session,
             _ = terminate.recv() => return Ok(()),
         };
         let failure = match session {
             Ok(session) => {
                 let failure = tokio::select! {
                     Err(failure) = session.keep_alive() => Some(failure),
-                    Err(failure) = coordinator::run(&worker, &dcs, &session, tasks.clone()) => Some(failure),
+                    Err(failure) = coordinator::run(&worker, dcs, &session, tasks.clone()) => Some(failure),
                     _ = terminate.recv() => None,
                 };
                 // If this fails, the lease runs out by itself.
-                session.close().await.ok();
+                tokio::time::timeout(Duration::from_millis(500), session.close()).await.ok();
                 let Some(failure) = failure else { return Ok(()) };
                 failure
             }
@@ -75,4 +75,5 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         tracing::warn!("driving no cluster: {failure}");
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
+    Ok(())
 }

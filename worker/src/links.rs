@@ -29,7 +29,7 @@ use tokio_util::{
 /// A stream that has been quiet this long is given up, and its host counts as unheard.
 const QUIET: Duration = FRAME_INTERVAL.saturating_mul(8);
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -2,16 +2,20 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use chrono::{DateTime, Utc};
 use davit_model::{
-    Topology,
+    Millis,
     api::{Condition, Step},
 };
 use davit_planner::status;
-use davit_store::{Job, clusters, queue};
+use davit_store::{Job, clusters, history, queue};
 use tokio::sync::Mutex;
 
-use crate::{Worker, dispatcher::bounded, driver::Cluster};
+use crate::{
+    Worker,
+    dispatcher::bounded,
+    driver::{Cluster, Snapshot},
+    links::locked,
+};
 
 pub struct Recorder {
     worker: Arc<Worker>,
@@ -34,11 +38,11 @@ struct Event {
     steps: Option<Vec<Step>>,
 }
 
-fn events(topology: &Topology) -> impl Iterator<Item = Event> {
+fn events(Snapshot { topology, view }: &Snapshot) -> impl Iterator<Item = Event> {
     let failovers = topology.failovers.iter().filter_map(|failover| {
         let (to, elected_at) = failover.elected?;
-        let time = |millis: davit_model::Millis| DateTime::<Utc>::from_timestamp_millis(millis.0).unwrap_or_default();
-        let step = |name, from, to| Step { name, started_at: time(from), finished_at: Some(time(to)) };
+        let step =
+            |name, from: Millis, to: Millis| Step { name, started_at: from.into(), finished_at: Some(to.into()) };
         let steps = vec![
             step(format!("Notice that {}", failover.reason), failover.at, failover.at),
             step(format!("Seal the members and elect {to}"), failover.at, elected_at),
@@ -53,7 +57,12 @@ fn events(topology: &Topology) -> impl Iterator<Item = Event> {
         member.reclone.as_ref().filter(|reclone| reclone.operation.is_none() && reclone.donor.is_some())?;
         Some(Event { name: format!("reclone {name} {}", member.copy.0), job: Job::Repair(name), steps: None })
     });
-    failovers.chain(reclones)
+    let replacements = davit_planner::long_dead(topology, view).map(|name| {
+        // The outage is named by the minute in which it began, so a later one has a task of its own.
+        let began = (view.now.0 - view.members[&name].age.as_millis() as i64) / 60_000;
+        Event { name: format!("replace {name} {began}"), job: Job::ReplaceMember(name), steps: None }
+    });
+    failovers.chain(reclones).chain(replacements)
 }
 
 impl Recorder {
@@ -79,9 +88,9 @@ impl Recorder {
             return Ok(());
         };
         let condition = status::condition(&snapshot.topology, &snapshot.view);
-        let new: Vec<Event> =
-            events(&snapshot.topology).filter(|event| !written.events.contains(&event.name)).collect();
-        if new.is_empty() && written.condition.as_ref() == Some(&condition) {
+        let new: Vec<Event> = events(&snapshot).filter(|event| !written.events.contains(&event.name)).collect();
+        let decisions: Vec<_> = locked(&self.cluster.history).iter().cloned().collect();
+        if new.is_empty() && decisions.is_empty() && written.condition.as_ref() == Some(&condition) {
             return Ok(());
         }
         // If this fails it may still have landed.
@@ -91,6 +100,9 @@ impl Recorder {
             let mut transaction = self.worker.store.begin().await?;
             clusters::fence(&mut transaction, id, self.cluster.fence).await?;
             clusters::set_condition(&mut transaction, id, &condition).await?;
+            for (event, entry) in &decisions {
+                history::add(&mut transaction, id, event, entry).await?;
+            }
             for Event { name, job, steps } in &new {
                 match steps {
                     Some(steps) => queue::record_once(&mut transaction, id, job, name, steps).await?,
@@ -100,10 +112,8 @@ impl Recorder {
             davit_store::commit(transaction).await
         })
         .await?;
-        *written = Written {
-            condition: Some(condition),
-            events: events(&snapshot.topology).map(|event| event.name).collect(),
-        };
+        locked(&self.cluster.history).drain(..decisions.len());
+        *written = Written { condition: Some(condition), events: events(&snapshot).map(|event| event.name).collect() };
         Ok(())
     }
 }

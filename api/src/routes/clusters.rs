@@ -1,10 +1,5 @@
 use axum::{Json, extract::State, http::header, response::IntoResponse};
-use davit_model::{
-    MemberId,
-    api::{Cluster, CreateCluster, Member, Page, Switchover, UpdateCluster},
-};
-use serde::Deserialize;
-use utoipa::IntoParams;
+use davit_model::api::{Cluster, CreateCluster, ForcedFailover, HistoryEntry, Page, Switchover, UpdateCluster};
 use utoipa_axum::routes;
 
 use super::{Accepted, Guards, ProjectPath, Routes, Shared};
@@ -19,16 +14,8 @@ pub fn routes() -> Routes {
         .routes(routes!(create_cluster, list_clusters))
         .routes(routes!(get_cluster, update_cluster, delete_cluster))
         .routes(routes!(switchover))
-        .routes(routes!(list_members))
-        .routes(routes!(get_member))
-        .routes(routes!(reclone_member))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
-struct MemberPath {
-    #[param(value_type = String, example = "m2")]
-    member: MemberId,
+        .routes(routes!(force_failover))
+        .routes(routes!(list_history))
 }
 
 /// Create a cluster
@@ -99,7 +86,7 @@ async fn delete_cluster(
 ///
 /// If the primary is where it is wanted already, the operation succeeds and changes nothing.
 #[utoipa::path(post, path = "/v1/projects/{project}/clusters/{cluster}/switchover", tag = "clusters", params(ClusterPath, Guards),
-    request_body = Switchover, responses(Accepted))]
+    request_body = Option<Switchover>, responses(Accepted))]
 async fn switchover(
     State(service): Shared,
     Path(at): Path<ClusterPath>,
@@ -108,39 +95,26 @@ async fn switchover(
     service.switchover(&at, &body, &conditions).await.map(Accepted)
 }
 
-/// List a cluster's members
-#[utoipa::path(get, path = "/v1/projects/{project}/clusters/{cluster}/members", tag = "members", params(ClusterPath),
-    responses((status = 200, description = "All of them, on one page.", body = Page<Member>)))]
-async fn list_members(State(service): Shared, Path(at): Path<ClusterPath>) -> Result<Json<Page<Member>>> {
-    Ok(Json(Page { items: service.cluster(&at).await?.cluster.condition.members, next_cursor: None }))
-}
-
-/// Read a member
-#[utoipa::path(get, path = "/v1/projects/{project}/clusters/{cluster}/members/{member}", tag = "members", params(ClusterPath, MemberPath),
-    responses((status = 200, description = "The member.", body = Member)))]
-async fn get_member(
-    State(service): Shared,
-    Path(at): Path<ClusterPath>,
-    Path(of): Path<MemberPath>,
-) -> Result<Json<Member>> {
-    service.member(&at, of.member).await.map(Json)
-}
-
-/// Replace a replica's data with a copy of a peer's
+/// Elect a primary without proof that it has every acknowledged write
 ///
-/// The old data is deleted once the new copy follows the primary.
-#[utoipa::path(
-    post,
-    path = "/v1/projects/{project}/clusters/{cluster}/members/{member}/reclone",
-    tag = "members",
-    params(ClusterPath, MemberPath, Guards),
-    responses(Accepted)
-)]
-async fn reclone_member(
+/// For a cluster that waits for members that will not return. Their data, if they do, is set aside and not deleted.
+#[utoipa::path(post, path = "/v1/projects/{project}/clusters/{cluster}/failover", tag = "clusters", params(ClusterPath, Guards),
+    request_body = ForcedFailover, responses(Accepted))]
+async fn force_failover(
     State(service): Shared,
     Path(at): Path<ClusterPath>,
-    Path(of): Path<MemberPath>,
-    Submitted(_body, conditions): Submitted<Nothing>,
+    Submitted(body, conditions): Submitted<ForcedFailover>,
 ) -> Result<Accepted> {
-    service.reclone(&at, of.member, &conditions).await.map(Accepted)
+    service.force_failover(&at, &body, &conditions).await.map(Accepted)
+}
+
+/// List the decisions about a cluster
+#[utoipa::path(get, path = "/v1/projects/{project}/clusters/{cluster}/history", tag = "clusters", params(ClusterPath, Paging),
+    responses((status = 200, description = "Newest first.", body = Page<HistoryEntry>)))]
+async fn list_history(
+    State(service): Shared,
+    Path(at): Path<ClusterPath>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<HistoryEntry>>> {
+    service.history(&at, &paging).await.map(Json)
 }

@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 use super::{Routes, Shared};
 use crate::{
     auth,
-    extract::{Path, Query, Submitted},
+    extract::{Nothing, Path, Query, Submitted},
     problem::Result,
     service::Paging,
 };
@@ -68,7 +68,11 @@ async fn get_host(State(service): Shared, Path(at): Path<HostPath>) -> Result<Js
 
 /// Remove a host that has no members
 #[utoipa::path(delete, path = "/v1/hosts/{host}", tag = "fleet", params(HostPath), responses((status = 204, description = "Removed.")))]
-async fn delete_host(State(service): Shared, Path(at): Path<HostPath>) -> Result<StatusCode> {
+async fn delete_host(
+    State(service): Shared,
+    Path(at): Path<HostPath>,
+    _body: Submitted<Nothing>,
+) -> Result<StatusCode> {
     service.delete_host(&at.host).await.map(|()| StatusCode::NO_CONTENT)
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod clusters;
 mod hosts;
+mod members;
 mod operations;
 
 use std::sync::Arc;
@@ -73,9 +74,9 @@ struct Guards {
     if_match: Option<String>,
 }
 
-/// Under way. `Location` is the operation's address.
+/// Under way.
 #[derive(IntoResponses)]
-#[response(status = 202)]
+#[response(status = 202, headers(("Location" = String, description = "The operation's address.")))]
 struct Accepted(Operation);
 
 impl IntoResponse for Accepted {
@@ -87,7 +88,14 @@ impl IntoResponse for Accepted {
 
 /// The routes that need an API token, and those that check a token of their own.
 fn documented() -> (Routes, Routes) {
-    (clusters::routes().merge(access::routes()).merge(operations::routes()).merge(hosts::routes()), hosts::enrolment())
+    (
+        clusters::routes()
+            .merge(members::routes())
+            .merge(access::routes())
+            .merge(operations::routes())
+            .merge(hosts::routes()),
+        hosts::enrolment(),
+    )
 }
 
 pub fn openapi() -> openapi::OpenApi {
@@ -122,12 +130,17 @@ pub fn router(service: Arc<Service>) -> anyhow::Result<Router> {
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics::show).with_state(metrics))
-        .fallback(async |uri: Uri| Error::not_found(format!("there is no route {}; /docs lists them", uri.path())))
+        .fallback(no_route)
         .method_not_allowed_fallback(async |method: Method| {
             Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
         })
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
         .with_state(service))
+}
+
+async fn no_route(uri: Uri) -> Error {
+    let hint = if uri.path().ends_with('/') { "leave out the final slash" } else { "/docs lists them" };
+    Error::not_found(format!("there is no route {}; {hint}", uri.path()))
 }
 
 /// Ready while Postgres answers.

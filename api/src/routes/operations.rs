@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 
 use super::{Accepted, ProjectPath, Routes, Shared};
 use crate::{
-    extract::{Path, Query},
+    extract::{Nothing, Path, Query, Submitted},
     problem::Result,
     service::{ClusterPath, Paging},
 };
@@ -81,7 +81,11 @@ async fn get_operation(
     params(OperationPath),
     responses(Accepted)
 )]
-async fn cancel_operation(State(service): Shared, Path(at): Path<OperationPath>) -> Result<Accepted> {
+async fn cancel_operation(
+    State(service): Shared,
+    Path(at): Path<OperationPath>,
+    _body: Submitted<Nothing>,
+) -> Result<Accepted> {
     service.cancel(at.id).await.map(Accepted)
 }
 
@@ -93,6 +97,10 @@ async fn cancel_operation(State(service): Shared, Path(at): Path<OperationPath>)
     params(OperationPath),
     responses(Accepted)
 )]
-async fn retry_operation(State(service): Shared, Path(at): Path<OperationPath>) -> Result<Accepted> {
+async fn retry_operation(
+    State(service): Shared,
+    Path(at): Path<OperationPath>,
+    _body: Submitted<Nothing>,
+) -> Result<Accepted> {
     service.retry(at.id).await.map(Accepted)
 }

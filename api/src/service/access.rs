@@ -32,7 +32,10 @@ async fn check_grants(conn: &mut Conn, cluster: ClusterId, grants: &[Grant]) -> 
         if !seen.insert(database) {
             return invalid(format!("{database} is listed twice; give it one role"));
         }
-        if access::database(conn, cluster, database).await?.is_none_or(|entry| entry.deleting) {
+        if access::database(conn, cluster, database)
+            .await?
+            .is_none_or(|entry| entry.deleting || entry.shown.status == davit_model::api::ObjectStatus::Failed)
+        {
             return invalid(format!("the cluster has no database {database}; create it first. Letter case counts"));
         }
     }

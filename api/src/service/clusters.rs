@@ -1,24 +1,32 @@
-//! Clusters and their members.
+//! Clusters.
 
 use davit_model::{
-    ClusterFacts, ClusterId, Label, MAX_MEMBERS, MemberId, OperationId, Policy, Resources,
+    ClusterFacts, ClusterId, Label, MAX_MEMBERS, MemberId, MemberSettings, OperationId, Policy, Resources, Seconds,
     api::{
-        self, Cluster, ClusterStatus, Condition, CreateCluster, FailoverReadiness, Health, MemberState, Operation,
-        Page, Role, UpdateCluster,
+        self, Cluster, ClusterStatus, Condition, CreateCluster, FailoverReadiness, ForcedFailover, Health,
+        HistoryEntry, Operation, Page, UpdateCluster,
     },
 };
-use davit_planner::{placement, requests};
+use davit_planner::requests;
 use davit_store::{
     Job,
     clusters::{self, Spec, Stored},
-    hosts, operations,
+    history, hosts, operations,
 };
 
-use super::{ClusterPath, Conditions, Paging, Service, require_project, within};
+use super::{ClusterPath, Conditions, Paging, Service, members, require_project, require_running, within};
 use crate::problem::{Error, Result};
 
 /// The longest label that goes before a cluster's domain is that of `_postgresql._tcp.m65535.`.
 const LONGEST_DOMAIN: usize = 253 - 24;
+
+fn at_least(field: &str, length: Seconds, least: f64) -> Result<Seconds> {
+    if f64::from(length) >= least {
+        Ok(length)
+    } else {
+        Err(Error::invalid(field, format!("must be at least {least} seconds")))
+    }
+}
 
 fn revised(policy: Policy, change: &UpdateCluster) -> Result<Policy> {
     let failure_timeout = change.failure_timeout.unwrap_or(policy.failure_timeout);
@@ -28,50 +36,10 @@ fn revised(policy: Policy, change: &UpdateCluster) -> Result<Policy> {
         failure_timeout,
         failover_delay: change.failover_delay.unwrap_or(policy.failover_delay),
         cooldown: change.cooldown.unwrap_or(policy.cooldown),
+        stall_timeout: at_least("stall_timeout", change.stall_timeout.unwrap_or(policy.stall_timeout), 2.0)?,
+        replace_after: at_least("replace_after", change.replace_after.unwrap_or(policy.replace_after), 5.0)?,
+        pause: change.pause.unwrap_or(policy.pause),
     })
-}
-
-fn check(spec: &Spec) -> Result<()> {
-    if spec.size == 1 && spec.policy.durability == davit_model::Durability::Strict {
-        return Err(Error::invalid("durability", "strict needs a replica; with one member no write could finish"));
-    }
-    Ok(())
-}
-
-/// What shows until the worker first reports.
-fn planned(domain: &str, hosts: &[&api::Host]) -> Condition {
-    let members = hosts.iter().zip((1..).map(MemberId)).filter_map(|(host, name)| {
-        Some(api::Member {
-            name,
-            host: host.name.clone(),
-            zone: host.zone.clone(),
-            address: host.address?,
-            dns_name: format!("{name}.{domain}"),
-            role: if name == MemberId(1) { Role::Primary } else { Role::Replica },
-            state: MemberState::Copying,
-            voter: false,
-        })
-    });
-    let reason = "it is being created".to_owned();
-    Condition {
-        health: Health::Unavailable,
-        problems: vec![reason.clone()],
-        failover: FailoverReadiness { possible: false, reason: Some(reason) },
-        term: 1,
-        members: members.collect(),
-    }
-}
-
-fn require_running(stored: &Stored) -> Result<()> {
-    if stored.cluster.status == ClusterStatus::Creating {
-        return Err(Error::conflict(format!("{} is being created; wait for that", stored.cluster.name)));
-    }
-    Ok(())
-}
-
-fn member(cluster: &Cluster, name: MemberId) -> Result<&api::Member> {
-    let found = cluster.condition.members.iter().find(|member| member.name == name);
-    found.ok_or_else(|| Error::not_found(format!("{} has no member {name}", cluster.name)).at("member"))
 }
 
 impl Service {
@@ -93,8 +61,17 @@ impl Service {
             memory_mb: within("memory_mb", request.memory_mb.unwrap_or(512), 512, 16 << 20)? as u32,
             disk_gb: within("disk_gb", request.disk_gb.unwrap_or(10), 1, 1 << 20)? as u32,
         };
-        let &CreateCluster { durability, failure_timeout, failover_delay, cooldown, engine, .. } = request;
-        let spec = Spec {
+        let &CreateCluster {
+            durability,
+            failure_timeout,
+            failover_delay,
+            cooldown,
+            stall_timeout,
+            replace_after,
+            engine,
+            ..
+        } = request;
+        Ok(Spec {
             facts: ClusterFacts {
                 id: ClusterId::random(),
                 domain,
@@ -107,10 +84,18 @@ impl Service {
             pool: request.pool.clone().unwrap_or_default(),
             policy: revised(
                 Policy::default(),
-                &UpdateCluster { durability, failure_timeout, failover_delay, cooldown },
+                &UpdateCluster {
+                    durability,
+                    failure_timeout,
+                    failover_delay,
+                    cooldown,
+                    stall_timeout,
+                    replace_after,
+                    ..Default::default()
+                },
             )?,
-        };
-        check(&spec).map(|()| spec)
+            members_made: 0,
+        })
     }
 
     pub async fn create_cluster(
@@ -130,18 +115,29 @@ impl Service {
         if clusters::get(&mut transaction, project, &request.name).await?.is_some() {
             return Err(Error::conflict(format!("project {project} already has a cluster {}", request.name)).at("name"));
         }
-        let hosts = hosts::list(&mut transaction, "", i64::MAX).await?;
-        let chosen = placement::place(&hosts, &spec.pool, spec.size.into(), spec.facts.resources)
-            .map_err(|no_room| Error::conflict(no_room.reason).at(no_room.field))?;
         let port = clusters::free_port(&mut transaction, &self.config.ports).await?;
         spec.facts.port =
             port.ok_or_else(|| Error::conflict("no port is free; an operator can widen the API's --ports"))?;
 
         let operation = OperationId::random();
-        let (sealed_secret, condition) =
-            (&self.keys.master.seal(&davit_keys::random_secret())?, &planned(&spec.facts.domain, &chosen));
-        let new = clusters::New { project, name: &request.name, spec: &spec, sealed_secret, condition, operation };
+        let (sealed_secret, reason) =
+            (&self.keys.master.seal(&davit_keys::random_secret())?, "it is being created".to_owned());
+        let failover = FailoverReadiness { possible: false, reason: Some(reason.clone()), cooldown_until: None };
+        let mut condition =
+            Condition { health: Health::Unavailable, problems: vec![reason], failover, term: 1, members: Vec::new() };
+        let new = clusters::New {
+            project,
+            name: &request.name,
+            spec: &spec,
+            sealed_secret,
+            condition: &condition,
+            operation,
+        };
         clusters::insert(&mut transaction, new).await?;
+        let size = spec.size.into();
+        members::place(&mut transaction, &mut spec, &mut condition, size, MemberSettings::default()).await?;
+        members::check(&mut transaction, &spec).await?;
+        clusters::revise(&mut transaction, &spec).await?;
         conditions.submit(transaction, operation, spec.facts.id, Job::Create).await
     }
 
@@ -156,21 +152,59 @@ impl Service {
         at.find(&mut *self.store.connect().await?).await
     }
 
-    pub async fn member(&self, at: &ClusterPath, name: MemberId) -> Result<api::Member> {
-        member(&self.cluster(at).await?.cluster, name).cloned()
-    }
-
     pub async fn update_cluster(
         &self,
         at: &ClusterPath,
         request: &UpdateCluster,
         conditions: &Conditions,
     ) -> Result<Operation> {
-        self.change(at, conditions, async |_, stored, _| {
+        self.change(at, conditions, async |conn, stored, _| {
             stored.spec.policy = revised(stored.spec.policy, request)?;
-            check(&stored.spec).map(|()| Job::Update)
+            let size = request.size.map(|size| within("size", size, 1, MAX_MEMBERS.into())).transpose()?;
+            let resized = size.filter(|&size| size != i64::from(stored.spec.size));
+            if let Some(size) = resized {
+                members::resize(conn, stored, size as u8).await?;
+            }
+            members::check(conn, &stored.spec).await.map(|()| if resized.is_some() { Job::Resize } else { Job::Update })
         })
         .await
+    }
+
+    pub async fn force_failover(
+        &self,
+        at: &ClusterPath,
+        request: &ForcedFailover,
+        conditions: &Conditions,
+    ) -> Result<Operation> {
+        if !request.accept_data_loss {
+            return Err(Error::invalid(
+                "accept_data_loss",
+                "must be true; a failover that loses nothing needs no request",
+            ));
+        }
+        let reason = request.reason.trim();
+        if reason.is_empty() || reason.len() > 500 || reason.contains(char::is_control) {
+            return Err(Error::invalid("reason", "must say who decided and why, on one line of at most 500 bytes"));
+        }
+        self.change(at, conditions, async |_, stored, _| {
+            require_running(stored)?;
+            if stored.cluster.condition.health != Health::Unavailable {
+                return Err(Error::conflict(format!("{} takes writes; to move its primary, switch over", at.cluster)));
+            }
+            Ok(Job::ForcedFailover(reason.to_owned()))
+        })
+        .await
+    }
+
+    pub async fn history(&self, at: &ClusterPath, paging: &Paging) -> Result<Page<HistoryEntry>> {
+        let (limit, mut conn) = (paging.window()?.1, self.store.connect().await?);
+        let cluster = at.find(&mut conn).await?.cluster.id;
+        let mut entries = history::list(&mut conn, cluster, paging.parsed()?.unwrap_or(i64::MAX), limit).await?;
+        for index in 1..entries.len() {
+            entries[index - 1].1.after = (entries[index - 1].1.at - entries[index].1.at).to_std().ok().map(Seconds);
+        }
+        let page = paging.page(entries, |(number, _)| number.to_string())?;
+        Ok(Page { items: page.items.into_iter().map(|(_, entry)| entry).collect(), next_cursor: page.next_cursor })
     }
 
     pub async fn delete_cluster(&self, at: &ClusterPath, conditions: &Conditions) -> Result<Operation> {
@@ -193,19 +227,6 @@ impl Service {
         self.change(at, conditions, async |_, stored, _| {
             require_running(stored)?;
             check_switchover(&stored.cluster, wish).map(|()| Job::Switchover(wish.clone()))
-        })
-        .await
-    }
-
-    pub async fn reclone(&self, at: &ClusterPath, name: MemberId, conditions: &Conditions) -> Result<Operation> {
-        self.change(at, conditions, async |_, stored, _| {
-            require_running(stored)?;
-            if member(&stored.cluster, name)?.role == Role::Primary {
-                return Err(
-                    Error::conflict(format!("{name} is the primary; switch over before recloning it")).at("member")
-                );
-            }
-            Ok(Job::Reclone(name))
         })
         .await
     }

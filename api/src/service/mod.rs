@@ -3,6 +3,7 @@
 mod access;
 mod clusters;
 mod hosts;
+mod members;
 mod operations;
 
 use axum::http::StatusCode;
@@ -61,6 +62,14 @@ impl Paging {
             return Err(Error::invalid("cursor", "is not one that a page gave"));
         }
         Ok((cursor, within("limit", self.limit.unwrap_or(100), 1, 500)? + 1))
+    }
+
+    fn parsed<T: std::str::FromStr>(&self) -> Result<Option<T>> {
+        self.cursor
+            .as_deref()
+            .map(str::parse)
+            .transpose()
+            .map_err(|_| Error::invalid("cursor", "is not one that a page gave"))
     }
 
     fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> String) -> Result<Page<T>> {
@@ -140,6 +149,13 @@ fn require_alive(stored: &Stored) -> Result<()> {
         }
         ClusterStatus::Deleting => Err(Error::conflict(format!("{name} is being deleted"))),
     }
+}
+
+fn require_running(stored: &Stored) -> Result<()> {
+    if stored.cluster.status == ClusterStatus::Creating {
+        return Err(Error::conflict(format!("{} is being created; wait for that", stored.cluster.name)));
+    }
+    require_alive(stored)
 }
 
 impl Service {

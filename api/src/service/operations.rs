@@ -36,12 +36,7 @@ impl Service {
     ) -> Result<Page<Operation>> {
         let (limit, mut conn) = (paging.window()?.1, self.store.connect().await?);
         require_project(&mut conn, project).await?;
-        let from = paging
-            .cursor
-            .as_deref()
-            .map(str::parse)
-            .transpose()
-            .map_err(|_| Error::invalid("cursor", "is not one that a page gave"))?;
+        let from = paging.parsed()?;
         let cluster = match cluster {
             Some(cluster) => Some(ClusterPath { project: project.clone(), cluster }.find(&mut conn).await?.cluster.id),
             None => None,
@@ -74,11 +69,16 @@ impl Service {
             | OperationKind::Switchover
             | OperationKind::CreateDatabase
             | OperationKind::CreateUser => true,
-            OperationKind::Reclone => state == OperationState::Queued,
+            OperationKind::Reclone | OperationKind::ForcedFailover => state == OperationState::Queued,
             // What is stored has changed already, and the cluster has to follow.
             OperationKind::Update | OperationKind::UpdateUser | OperationKind::Failover | OperationKind::Cleanup => {
                 false
             }
+            OperationKind::Resize
+            | OperationKind::AddMember
+            | OperationKind::UpdateMember
+            | OperationKind::RemoveMember
+            | OperationKind::ReplaceMember => false,
             OperationKind::Delete | OperationKind::DeleteDatabase | OperationKind::DeleteUser => false,
         };
         match state {

@@ -48,6 +48,7 @@ impl DatabaseCommand {
                 })
             }
             Self::Delete { cluster, name, confirmation, waiting } => {
+                client.get::<Database>(&format!("{}/{name}", all(cluster))).await?;
                 confirmation.ask(&format!("This drops {name} of {cluster} and all its data."), name.as_str())?;
                 let operation = client.call(Method::DELETE, &format!("{}/{name}", all(cluster))).await?.json().await?;
                 session.finish(operation, waiting, format!("Dropped database {name}")).await
@@ -170,12 +171,12 @@ impl UserCommand {
                 let generated = new_password.then(generate);
                 let grants = (*no_grants || !change.grants.is_empty()).then(|| change.grants.clone());
                 let update = UpdateUser { password: change.given_password()?.or(generated.clone()), grants };
-                let operation =
-                    client.send(Method::PATCH, &format!("{}/{}", all(&change.cluster), change.name), &update).await?;
+                let operation = session.patch(&format!("{}/{}", all(&change.cluster), change.name), &update).await?;
                 change.finish(session, operation, generated).await
             }
             Self::Delete { cluster, name, confirmation, waiting } => {
                 let id = client.get::<Cluster>(&session.cluster(cluster)).await?.id;
+                client.get::<User>(&format!("{}/{name}", all(cluster))).await?;
                 confirmation.ask(&format!("This drops user {name} of {cluster}."), name.as_str())?;
                 let operation = client.call(Method::DELETE, &format!("{}/{name}", all(cluster))).await?.json().await?;
                 logins::forget(id, Some(name))?;

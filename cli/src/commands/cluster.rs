@@ -1,15 +1,22 @@
-//! Clusters and their members.
+//! Clusters.
 
 use std::process::ExitCode;
 
 use davit_model::{
-    DatabaseName, Durability, EngineKind, Grant, GrantRole, HostName, Label, MemberId, Password, Seconds, UserName,
-    api::{Cluster, CreateCluster, CreateDatabase, CreateUser, Operation, Role, Switchover, UpdateCluster},
+    DatabaseName, Durability, EngineKind, Grant, GrantRole, HostName, Label, Password, Pause, Seconds, UserName,
+    api::{
+        Cluster, CreateCluster, CreateDatabase, CreateUser, ForcedFailover, HistoryEntry, Operation, Switchover,
+        UpdateCluster,
+    },
 };
 use reqwest::Method;
 use serde::Serialize;
 
-use super::{Confirmation, Session, Waiting, connect, logins};
+use super::{
+    Confirmation, Session, Waiting, connect,
+    describe::{describe, history, list, primary},
+    logins,
+};
 use crate::output;
 
 #[derive(clap::Subcommand)]
@@ -23,9 +30,36 @@ pub enum Command {
     Show { name: Label },
     /// Open the engine's own client on the primary, over TLS
     Connect(connect::Connect),
-    /// Change when and how it fails over
+    /// Every decision about it, with the rule that fired and how long each step took
+    History {
+        name: Label,
+        #[arg(long, default_value_t = 30)]
+        limit: usize,
+    },
+    /// Keep Davit's hands off it
+    Pause {
+        name: Label,
+        /// Go on repairing it, and only replace no failed primary
+        #[arg(long)]
+        failover_only: bool,
+    },
+    /// End a pause; a primary that was changed by hand is adopted if it has every write
+    Resume { name: Label },
+    /// Elect a primary although acknowledged writes may be lost
+    Failover {
+        name: Label,
+        #[arg(long, required = true)]
+        accept_data_loss: bool,
+        /// Who decided, and why; it goes into the history
+        #[arg(long)]
+        reason: String,
+    },
+    /// Change its size, or when and how it fails over
     Update {
         name: Label,
+        /// The number of members
+        #[arg(long)]
+        size: Option<i64>,
         #[command(flatten)]
         policy: Policy,
         #[command(flatten)]
@@ -40,13 +74,6 @@ pub enum Command {
         /// The member, host or zone that is not to have it
         #[arg(long)]
         from: Option<HostName>,
-        #[command(flatten)]
-        waiting: Waiting,
-    },
-    /// Replace a replica's data with a copy of a peer's
-    Reclone {
-        name: Label,
-        member: MemberId,
         #[command(flatten)]
         waiting: Waiting,
     },
@@ -106,10 +133,16 @@ pub struct Policy {
     /// For how long after a failover a primary that exits is restarted in place [default: 10m]
     #[arg(long, value_parser = seconds)]
     cooldown: Option<Seconds>,
+    /// How long a primary may be unable to write its disk or accept a connection [default: 15s]
+    #[arg(long, value_parser = seconds)]
+    stall_timeout: Option<Seconds>,
+    /// How long a host may be dead before its member is replaced [default: 30m]
+    #[arg(long, value_parser = seconds)]
+    replace_after: Option<Seconds>,
 }
 
 /// A bare number counts seconds. humantime reads `M` as months, which nobody means here.
-fn seconds(text: &str) -> Result<Seconds, String> {
+pub fn seconds(text: &str) -> Result<Seconds, String> {
     let text = text.trim().to_lowercase();
     let seconds = text.parse::<f64>().or_else(|_| humantime::parse_duration(&text).map(|length| length.as_secs_f64()));
     Ok(seconds.map_err(|_| "write it like 2, 1.5s, 500ms or 10m")?.try_into()?)
@@ -124,11 +157,45 @@ impl Command {
                 .show(&client.list(&session.clusters(), usize::MAX).await?, |clusters: &Vec<Cluster>| list(clusters))?,
             Self::Show { name } => format.show(&client.get(&session.cluster(name)).await?, describe)?,
             Self::Connect(connect) => return connect.run(session).await,
-            Self::Update { name, policy, waiting } => {
-                let &Policy { durability, failure_timeout, failover_delay, cooldown } = policy;
-                let change = UpdateCluster { durability, failure_timeout, failover_delay, cooldown };
-                let operation = client.send(Method::PATCH, &session.cluster(name), &change).await?;
-                session.finish(operation, waiting, format!("Updated {name}")).await?;
+            Self::History { name, limit } => {
+                format.show(
+                    &client.list(&format!("{}/history", session.cluster(name)), *limit).await?,
+                    |entries: &Vec<HistoryEntry>| history(entries),
+                )?;
+            }
+            Self::Pause { name, failover_only } => {
+                let pause = Some(if *failover_only { Pause::Failover } else { Pause::Full });
+                update(session, name, UpdateCluster { pause, ..Default::default() }, &Waiting::UNTIL_DONE).await?;
+            }
+            Self::Resume { name } => {
+                update(
+                    session,
+                    name,
+                    UpdateCluster { pause: Some(Pause::None), ..Default::default() },
+                    &Waiting::UNTIL_DONE,
+                )
+                .await?
+            }
+            Self::Failover { name, accept_data_loss, reason } => {
+                let request = ForcedFailover { accept_data_loss: *accept_data_loss, reason: reason.clone() };
+                let operation =
+                    client.send(Method::POST, &format!("{}/failover", session.cluster(name)), &request).await?;
+                session.finish(operation, &Waiting::UNTIL_DONE, format!("{name} takes writes again")).await?;
+            }
+            Self::Update { name, size, policy, waiting } => {
+                let &Policy { durability, failure_timeout, failover_delay, cooldown, stall_timeout, replace_after } =
+                    policy;
+                let change = UpdateCluster {
+                    durability,
+                    failure_timeout,
+                    failover_delay,
+                    cooldown,
+                    stall_timeout,
+                    replace_after,
+                    size: *size,
+                    pause: None,
+                };
+                update(session, name, change, waiting).await?;
             }
             Self::Switchover { name, to, from, waiting } => {
                 let wish = Switchover { to: to.clone(), from: from.clone() };
@@ -142,11 +209,6 @@ impl Command {
                     format.show(&operation, |_| format!("The primary of {name} is {}", primary(&cluster)))?;
                 }
             }
-            Self::Reclone { name, member, waiting } => {
-                let path = format!("{}/members/{member}/reclone", session.cluster(name));
-                let operation = client.call(Method::POST, &path).await?.json().await?;
-                session.finish(operation, waiting, format!("Recloned {member}")).await?;
-            }
             Self::Delete { name, confirmation, waiting } => {
                 let cluster: Cluster = client.get(&session.cluster(name)).await?;
                 confirmation.ask(&format!("This deletes {name} and all its data."), name.as_str())?;
@@ -157,6 +219,11 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn update(session: &Session, name: &Label, change: UpdateCluster, waiting: &Waiting) -> anyhow::Result<()> {
+    let operation = session.patch(&session.cluster(name), &change).await?;
+    session.finish(operation, waiting, format!("Updated {name}")).await
 }
 
 #[derive(Serialize)]
@@ -173,7 +240,8 @@ impl Create {
     /// Asks for everything before it waits, so that an interrupted command still leaves a whole cluster.
     async fn run(&self, session: &Session) -> anyhow::Result<()> {
         let (client, path) = (&session.client, session.cluster(&self.name));
-        let Policy { durability, failure_timeout, failover_delay, cooldown } = self.policy;
+        let Policy { durability, failure_timeout, failover_delay, cooldown, stall_timeout, replace_after } =
+            self.policy;
         let &Self { engine, size, memory_mb, disk_gb, .. } = self;
         let (name, version, pool) = (self.name.clone(), self.version.clone(), self.pool.clone());
         let request = CreateCluster {
@@ -188,6 +256,8 @@ impl Create {
             failure_timeout,
             failover_delay,
             cooldown,
+            stall_timeout,
+            replace_after,
         };
         let named_after_cluster = || self.name.as_str().replace('-', "_").parse().or_else(|_| "app".parse());
         let database = self.database.clone().map_or_else(named_after_cluster, Ok).map_err(anyhow::Error::msg)?;
@@ -215,61 +285,18 @@ impl Create {
                 ("User", created.user.to_string()),
                 ("Password", created.password.0.expose().to_owned()),
             ]);
-            format!("\n{}\n\n{login}\n\nConnect with: davit cluster connect {}", describe(&created.cluster), self.name)
+            let waiting = if self.waiting.no_wait {
+                format!("Follow it with: davit operation wait {}\n", created.operation.id)
+            } else {
+                String::new()
+            };
+            format!(
+                "\n{}\n\n{login}\n\n{waiting}Connect with: davit cluster connect {}",
+                describe(&created.cluster),
+                self.name
+            )
         })
     }
-}
-
-fn primary(cluster: &Cluster) -> String {
-    let primary = cluster.condition.members.iter().find(|member| member.role == Role::Primary);
-    primary.map_or("-".into(), |member| format!("{} on {}", member.name, member.host))
-}
-
-fn list(clusters: &[Cluster]) -> String {
-    let row = |it: &Cluster| {
-        let engine = format!("{} {}", it.engine, it.version);
-        [
-            it.name.to_string(),
-            engine,
-            it.size.to_string(),
-            it.status.to_string(),
-            it.condition.health.to_string(),
-            primary(it),
-        ]
-    };
-    output::table(["NAME", "ENGINE", "SIZE", "STATUS", "HEALTH", "PRIMARY"], clusters.iter().map(row))
-}
-
-fn describe(cluster: &Cluster) -> String {
-    let Cluster { condition, endpoints, policy, .. } = cluster;
-    let length = |seconds: Seconds| humantime::format_duration(seconds.0);
-    let facts = [
-        ("Cluster", format!("{} ({} {})", cluster.name, cluster.engine, cluster.version)),
-        ("Status", format!("{}, {}", cluster.status, condition.health)),
-        ("Read-write", format!("{}:{}", endpoints.rw, endpoints.port)),
-        ("Read-only", format!("{}:{}", endpoints.ro, endpoints.port)),
-        (
-            "Failover",
-            condition.failover.reason.as_ref().map_or("possible".into(), |reason| format!("not possible: {reason}")),
-        ),
-        (
-            "Policy",
-            format!(
-                "durability {}, failure timeout {}, failover delay {}, cooldown {}",
-                policy.durability,
-                length(policy.failure_timeout),
-                length(policy.failover_delay),
-                length(policy.cooldown)
-            ),
-        ),
-    ];
-    let problems = condition.problems.iter().map(|problem| ("Problem", problem.clone()));
-    let members = condition.members.iter().map(|it| {
-        let (host, zone, address) = (it.host.to_string(), it.zone.to_string(), it.address.to_string());
-        [it.name.to_string(), it.role.to_string(), it.state.to_string(), output::yes_no(it.voter), host, zone, address]
-    });
-    let members = output::table(["MEMBER", "ROLE", "STATE", "VOTER", "HOST", "ZONE", "ADDRESS"], members);
-    format!("{}\n\n{members}", output::facts(facts.into_iter().chain(problems)))
 }
 
 #[cfg(test)]

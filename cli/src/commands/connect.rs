@@ -12,10 +12,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use davit_model::{
     DatabaseName, GrantRole, Label, UserName,
-    api::{Cluster, ClusterStatus, Fleet, User},
+    api::{Cluster, ClusterStatus, Fleet, Health, User},
 };
 use hickory_proto::{
     op::{Message, Query},
@@ -55,9 +55,21 @@ pub struct Connect {
 impl Connect {
     /// Exits as the client does.
     pub async fn run(&self, session: &Session) -> anyhow::Result<ExitCode> {
-        let cluster: Cluster = session.client.get(&session.cluster(&self.name)).await?;
+        let mut cluster: Cluster = session.client.get(&session.cluster(&self.name)).await?;
         if cluster.status != ClusterStatus::Running {
             bail!(Failure::Conflict(format!("{} is not running: its status is {}", self.name, cluster.status)));
+        }
+        // A primary that is starting again refuses logins, which the relay cannot see through TLS.
+        let patience = tokio::time::Instant::now() + PATIENCE;
+        while cluster.condition.health == Health::Unavailable && !self.ro {
+            ensure!(
+                tokio::time::Instant::now() < patience,
+                "{} takes no writes: {}",
+                self.name,
+                cluster.condition.problems.join("; ")
+            );
+            sleep(Duration::from_millis(50)).await;
+            cluster = session.client.get(&session.cluster(&self.name)).await?;
         }
         let fleet: Fleet = session.client.get("/v1/fleet").await?;
         let user = self.user(session, &cluster).await?;
@@ -94,11 +106,16 @@ impl Connect {
         };
         // Ctrl-C is the client's, to cancel a statement with.
         let _interrupts = signal(SignalKind::interrupt())?;
-        let mut client =
-            client.args(&self.arguments).spawn().with_context(|| format!("cannot run {}", program.display()))?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut client = client
+            .args(&self.arguments)
+            .kill_on_drop(true)
+            .spawn()
+            .with_context(|| format!("cannot run {}", program.display()))?;
         loop {
             tokio::select! {
                 status = client.wait() => return Ok(ExitCode::from(status?.code().map_or(1, |code| code as u8))),
+                _ = terminate.recv() => return Ok(ExitCode::FAILURE),
                 accepted = relay.accept() => drop(tokio::spawn(target.clone().relay(accepted?.0))),
             }
         }

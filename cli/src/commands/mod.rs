@@ -3,8 +3,10 @@
 pub mod access;
 pub mod cluster;
 mod connect;
+mod describe;
 pub mod host;
 mod logins;
+pub mod member;
 pub mod operation;
 
 use std::{io::IsTerminal, path::PathBuf};
@@ -30,6 +32,7 @@ pub struct Options {
     /// The folder of a `davit up` other than the last
     #[arg(long, global = true, env = "DAVIT_DIR")]
     dir: Option<PathBuf>,
+    /// The project that the cluster belongs to
     #[arg(long, global = true, env = "DAVIT_PROJECT", default_value_t)]
     project: Label,
 }
@@ -61,6 +64,10 @@ pub struct Waiting {
     /// Print the operation and return at once
     #[arg(long)]
     no_wait: bool,
+}
+
+impl Waiting {
+    const UNTIL_DONE: Self = Self { no_wait: false };
 }
 
 #[derive(clap::Args)]
@@ -96,6 +103,15 @@ impl Session {
 
     fn cluster(&self, name: &Label) -> String {
         format!("{}/{name}", self.clusters())
+    }
+
+    async fn patch(&self, path: &str, change: &impl serde::Serialize) -> anyhow::Result<Operation> {
+        let fields = serde_json::to_value(change)?;
+        // A null `upstream` is a change; any other null field is one that was not given.
+        let given =
+            fields.as_object().into_iter().flatten().any(|(name, value)| !value.is_null() || name == "upstream");
+        anyhow::ensure!(given, Failure::Input("nothing to change; --help lists the options".into()));
+        self.client.send(reqwest::Method::PATCH, path, &fields).await
     }
 
     /// Sees an operation through and says `done`, or with `--no-wait` only names it.

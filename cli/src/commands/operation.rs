@@ -62,7 +62,7 @@ impl Command {
             }
             Self::Show { id } => format.show(&client.get(&path(id)).await?, describe),
             Self::Wait { id } => {
-                session.finish(client.get(&path(id)).await?, &Waiting { no_wait: false }, "Succeeded".into()).await
+                session.finish(client.get(&path(id)).await?, &Waiting::UNTIL_DONE, "Succeeded".into()).await
             }
             Self::Cancel { id } => {
                 client.call(Method::POST, &format!("{}/cancel", path(id))).await?;

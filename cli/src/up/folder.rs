@@ -66,7 +66,10 @@ pub fn open(dir: &Path, config: &Config) -> anyhow::Result<(PathBuf, Settings, F
     davit_keys::create_private_dir(dir)?;
     let dir = dir.canonicalize()?;
     let lock = File::create(dir.join("up.lock"))?;
-    lock.try_lock().map_err(|_| Failure::Conflict(format!("a fleet is running in {} already", dir.display())))?;
+    ensure!(!is_running(&dir), Failure::Conflict(format!("a fleet is running in {} already", dir.display())));
+    // Whoever waits for this file must not take the last run's for it.
+    std::fs::remove_file(dir.join(FLEET_FILE)).ok();
+    lock.lock()?;
 
     let file = dir.join("settings.json");
     let mut settings: Settings = if file.exists() {
@@ -85,18 +88,29 @@ pub fn open(dir: &Path, config: &Config) -> anyhow::Result<(PathBuf, Settings, F
     );
     settings.hosts = hosts;
     davit_keys::write_private(&file, serde_json::to_vec_pretty(&settings)?)?;
-    // Whoever waits for this file must not take the last run's for it.
-    std::fs::remove_file(dir.join(FLEET_FILE)).ok();
     Ok((dir, settings, lock))
+}
+
+fn is_running(dir: &Path) -> bool {
+    File::open(dir.join("up.lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
+/// This user's fleets that are running, the one that was started last first.
+fn running() -> Vec<PathBuf> {
+    let known = user_dir().ok().and_then(|dir| std::fs::read(dir.join("fleets.json")).ok());
+    let known: Vec<PathBuf> = known.and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
+    known.into_iter().filter(|dir| is_running(dir)).collect()
 }
 
 /// Makes this the fleet that the CLI uses. Without a home folder, the CLI has to be told with `--dir`.
 pub fn make_current(dir: &Path) {
-    let point = || {
+    let fleets: Vec<PathBuf> =
+        [dir.to_owned()].into_iter().chain(running().into_iter().filter(|other| other != dir)).collect();
+    let save = || {
         davit_keys::create_private_dir(&user_dir()?)?;
-        davit_keys::write_private(&user_dir()?.join("current"), dir.as_os_str().as_encoded_bytes())
+        davit_keys::write_private(&user_dir()?.join("fleets.json"), serde_json::to_vec(&fleets)?)
     };
-    if let Err(error) = point() {
+    if let Err(error) = save() {
         eprintln!("warning: set DAVIT_DIR={} for other commands: {error:#}", dir.display());
     }
 }
@@ -126,10 +140,11 @@ impl FleetFile {
     }
 
     pub fn find(dir: Option<&Path>) -> anyhow::Result<Self> {
-        let current = || std::fs::read_to_string(user_dir().ok()?.join("current")).ok().map(PathBuf::from);
-        let text = dir.map(Path::to_owned).or_else(current).and_then(|dir| std::fs::read(dir.join(FLEET_FILE)).ok());
-        let missing =
-            || Failure::NoAccess("found no fleet: start one with `davit up`, or set DAVIT_URL and DAVIT_TOKEN".into());
-        Ok(serde_json::from_slice(&text.ok_or_else(missing)?)?)
+        let place = dir.map(|dir| format!(" in {}", dir.display())).unwrap_or_default();
+        let dir = dir.map(Path::to_owned).or_else(|| running().into_iter().next()).filter(|dir| is_running(dir));
+        let missing = Failure::NoAccess(format!(
+            "no fleet is ready{place}: start one with `davit up`, or set DAVIT_URL and DAVIT_TOKEN"
+        ));
+        Ok(serde_json::from_slice(&dir.and_then(|dir| std::fs::read(dir.join(FLEET_FILE)).ok()).ok_or(missing)?)?)
     }
 }

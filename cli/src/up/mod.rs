@@ -13,7 +13,7 @@ use std::{
 use anyhow::Context;
 use davit_model::{
     HostName, Label,
-    api::{CreateHost, Host, HostInvitation},
+    api::{Cluster, ClusterStatus, CreateHost, Health, Host, HostInvitation},
 };
 pub use folder::{FleetFile, user_dir};
 use folder::{FleetHost, Settings};
@@ -89,6 +89,16 @@ impl Fleet {
             workers == 0 || expected.iter().all(|ours| hosts.iter().any(|host| host.name == ours.name && host.online))
         };
         self.supervisor.wait_until("the hosts to come online", all_online).await?;
+        // One that cannot start must not keep its owner from the fleet, so this wait has an end.
+        let patience = tokio::time::Instant::now() + Duration::from_secs(15);
+        let all_serve = async || {
+            let clusters: Vec<Cluster> =
+                client.list("/v1/projects/default/clusters", usize::MAX).await.unwrap_or_default();
+            let serves =
+                |it: &Cluster| it.status != ClusterStatus::Running || it.condition.health != Health::Unavailable;
+            clusters.iter().all(serves) || tokio::time::Instant::now() > patience
+        };
+        self.supervisor.wait_until("the clusters to start", all_serve).await?;
         self.fleet_file()?.save(&self.dir)?;
         folder::make_current(&self.dir);
         output::line(self.welcome())?;
@@ -152,6 +162,7 @@ impl Fleet {
             .wait_until("Postgres", async || listens(address).await && store.connect().await.is_ok())
             .await?;
         init::set_up(&url, &keys, &Label::default(), &self.settings.token).await?;
+        davit_store::hosts::forget_sightings(&mut *store.connect().await?).await?;
 
         let (api_address, dns_address) = (self.at(API_PORT), self.at(DNS_PORT));
         let mut api = self.control_role("api")?;

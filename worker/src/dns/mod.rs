@@ -40,7 +40,7 @@ pub struct Config {
 struct Shared(Arc<RwLock<Option<Zone>>>);
 
 pub async fn run(config: Config) -> anyhow::Result<()> {
-    let (dcs, shared) = (Dcs::connect(&config.etcd).await?, Shared::default());
+    let (endpoints, shared) = (Dcs::each(&config.etcd).await?, Shared::default());
     let cannot_listen = || format!("cannot listen on {}", config.listen);
     let mut server = Server::new(shared.clone());
     server.register_socket(UdpSocket::bind(config.listen).await.with_context(cannot_listen)?);
@@ -52,8 +52,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tracing::info!("answering for {} on {}", config.domain, config.listen);
 
     let follow = async {
-        loop {
-            let Err(error) = follow(&config, &dcs, &shared).await;
+        for dcs in endpoints.iter().cycle() {
+            let Err(error) = follow(&config, dcs, &shared).await;
             tracing::warn!("answering from the last view: {error:#}");
             tokio::time::sleep(Duration::from_millis(250)).await;
         }

@@ -30,7 +30,7 @@ pub async fn run(context: &Context, attempt: &mut Attempt<'_>) -> Outcome {
 async fn place(context: &Context) -> Outcome {
     let mut conn = context.worker.store.connect().await?;
     let (spec, _) = clusters::spec(&mut conn, context.cluster.id).await?;
-    let members = clusters::members(&mut conn, context.cluster.id).await?;
+    let members = davit_store::members::list(&mut conn, context.cluster.id).await?;
     drop(conn);
     context.cluster.found(requests::found(spec.facts, spec.policy, members, SystemTime::now().into())).await?;
     let topology = context.cluster.until(|topology, _| Some(topology.clone())).await;

@@ -1,8 +1,9 @@
-//! Deletes a cluster. A host that is away does not hold that up: it is cleaned when it returns.
+//! Deletes a cluster, and the instances of members that have gone. A host that is away is cleaned when it returns.
 
 use std::time::Duration;
 
-use davit_store::{Job, clusters, queue};
+use davit_model::MemberId;
+use davit_store::{Job, clusters, members, queue};
 use reqwest::Method;
 
 use super::attempt::{Attempt, Context, Failure, Outcome};
@@ -11,48 +12,59 @@ pub async fn run(context: &Context, attempt: &mut Attempt<'_>) -> Outcome {
     attempt.ignore_cancel();
     attempt.step("Withdraw the DNS names", async { Ok(context.cluster.erase().await?) }).await?;
     let remove = async {
-        let left = remove_instances(context).await?;
+        remove_or_defer(context, |_, _| true).await?;
         let mut transaction = context.begin().await?;
         clusters::set_deleted(&mut transaction, context.cluster.id).await?;
-        if !left.is_empty() {
-            queue::enqueue_once(&mut transaction, context.cluster.id, &Job::Cleanup, "cleanup").await?;
-        }
         Ok(davit_store::commit(transaction).await?)
     };
     attempt.step("Remove the members and their data", remove).await
 }
 
-pub async fn clean_up(context: &Context, attempt: &mut Attempt<'_>) -> Outcome {
-    attempt.ignore_cancel();
-    let remove = async {
-        let left = remove_instances(context).await?;
-        if left.is_empty() { Ok(()) } else { Err(Failure::Transient(left.join("; "))) }
-    };
-    attempt.step("Remove the members that were out of reach", remove).await
+/// Removes the instances of the members that are `gone`, and leaves to a later task those that are out of reach.
+pub async fn remove_or_defer(context: &Context, gone: impl Fn(MemberId, bool) -> bool) -> Outcome {
+    let left = remove_instances(context, gone).await?;
+    let mut transaction = context.begin().await?;
+    for (member, _) in left {
+        let event = format!("cleanup {member}");
+        queue::enqueue_once(&mut transaction, context.cluster.id, &Job::Cleanup(member), &event).await?;
+    }
+    Ok(davit_store::commit(transaction).await?)
 }
 
-/// Returns why each that is left could not be removed.
-async fn remove_instances(context: &Context) -> Outcome<Vec<String>> {
-    let id = context.cluster.id;
-    let members = clusters::members(&mut *context.worker.store.connect().await?, id).await?;
-    let path = format!("/instances/{id}");
-    let removals = members.values().map(async |member| {
-        let link = context.worker.links.to(&member.host, member.agent);
-        (member, link.call(Method::DELETE, &path, &(), Duration::from_secs(60)).await)
-    });
-    let removals = futures::future::join_all(removals.collect::<Vec<_>>()).await;
+pub async fn clean_up(context: &Context, attempt: &mut Attempt<'_>, member: MemberId) -> Outcome {
+    let remove = async {
+        remove_instances(context, |name, _| name == member)
+            .await?
+            .pop()
+            .map_or(Ok(()), |(_, why)| Err(Failure::Transient(why)))
+    };
+    attempt.step("Remove it from its host", remove).await
+}
 
-    let mut left = Vec::new();
-    let mut transaction = context.begin().await?;
-    for (member, outcome) in removals {
+/// `gone` is given each member's name and whether it is leaving. Returns those that are left, and why.
+async fn remove_instances(
+    context: &Context,
+    gone: impl Fn(MemberId, bool) -> bool,
+) -> Outcome<Vec<(MemberId, String)>> {
+    let id = context.cluster.id;
+    let mut members = members::list(&mut *context.worker.store.connect().await?, id).await?;
+    members.retain(|&name, member| gone(name, member.leaving));
+    let removals = members.into_iter().map(|(name, member)| async move {
+        let link = context.worker.links.to(&member.host, member.agent);
+        (
+            name,
+            link.call(Method::DELETE, &format!("/instances/{id}/members/{name}"), &(), Duration::from_secs(60)).await,
+        )
+    });
+    let (mut removed, mut left) = (Vec::new(), Vec::new());
+    for (name, outcome) in futures::future::join_all(removals).await {
         match outcome {
-            Ok(()) => clusters::remove_member(&mut transaction, id, &member.host).await?,
-            Err(error) => left.push(error.to_string()),
+            Ok(()) => removed.push(name),
+            Err(error) => left.push((name, error.to_string())),
         }
     }
-    if left.is_empty() {
-        clusters::release_port(&mut transaction, id).await?;
-    }
+    let mut transaction = context.begin().await?;
+    members::remove(&mut transaction, id, &removed).await?;
     davit_store::commit(transaction).await?;
     Ok(left)
 }

@@ -4,6 +4,7 @@ mod access;
 mod attempt;
 mod create;
 mod delete;
+mod members;
 mod reclone;
 mod switchover;
 
@@ -11,9 +12,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use attempt::{Attempt, Context, Failure, Outcome};
 use davit_model::{OperationId, api::OperationState};
-use davit_planner::requests;
 use davit_store::{
-    Job, clusters,
+    Job,
     queue::{self, Next},
 };
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -99,10 +99,13 @@ async fn claim_and_run(context: &Context, id: OperationId, cancel: CancellationT
 fn most_attempts(job: &Job) -> u32 {
     match job {
         // Somebody is waiting, and a switchover that came minutes late would surprise them.
-        Job::Switchover(_) => 5,
+        Job::Switchover(_) | Job::ForcedFailover(_) => 5,
         Job::Create => 7,
         // There is no going back, so giving up would help nobody.
-        Job::Delete | Job::Cleanup | Job::Reclone(_) | Job::Repair(_) | Job::Update | Job::Failover(_) => u32::MAX,
+        Job::Delete | Job::Cleanup(_) | Job::Reclone(_) | Job::Repair(_) | Job::Update | Job::Failover(_) => u32::MAX,
+        Job::Resize | Job::AddMember(_) | Job::UpdateMember(_) | Job::RemoveMember(_) | Job::ReplaceMember(_) => {
+            u32::MAX
+        }
         Job::CreateDatabase(_)
         | Job::DeleteDatabase(_)
         | Job::CreateUser(_)
@@ -112,11 +115,15 @@ fn most_attempts(job: &Job) -> u32 {
 }
 
 async fn perform(context: &Context, attempt: &mut Attempt<'_>, job: &Job) -> Outcome {
+    let id = attempt.task.id;
     match job {
         Job::Create => create::run(context, attempt).await,
-        Job::Update => attempt.step("Apply the settings", update(context)).await,
+        Job::Update | Job::UpdateMember(_) => attempt.step("Apply the settings", members::update(context, id)).await,
+        Job::Resize | Job::AddMember(_) | Job::RemoveMember(_) => members::reshape(context, attempt).await,
+        Job::ReplaceMember(member) => members::replace(context, attempt, *member).await,
+        Job::ForcedFailover(reason) => switchover::force(context, attempt, reason).await,
         Job::Delete => delete::run(context, attempt).await,
-        Job::Cleanup => delete::clean_up(context, attempt).await,
+        Job::Cleanup(member) => delete::clean_up(context, attempt, *member).await,
         Job::Switchover(wish) => switchover::run(context, attempt, wish).await,
         Job::Failover(_) => Ok(()),
         Job::Reclone(member) => reclone::run(context, attempt, *member).await,
@@ -127,9 +134,4 @@ async fn perform(context: &Context, attempt: &mut Attempt<'_>, job: &Job) -> Out
         Job::UpdateUser(name) => attempt.step("Change the user", access::ensure_user(context, name)).await,
         Job::DeleteUser(name) => attempt.step("Drop the user", access::drop_user(context, name)).await,
     }
-}
-
-async fn update(context: &Context) -> Outcome {
-    let (spec, _) = clusters::spec(&mut *context.worker.store.connect().await?, context.cluster.id).await?;
-    Ok(context.cluster.ask(move |topology, _| requests::set_policy(topology, spec.policy)).await?)
 }

@@ -32,8 +32,7 @@ pub async fn run(context: &Context, attempt: &mut Attempt<'_>, wish: &api::Switc
     } else {
         outcome?;
     }
-    let open = context.within(Duration::from_secs(30), |topology, view| status::open_primary(topology, view).map(drop));
-    attempt.step("Open it and update DNS", open).await
+    attempt.step("Open it and update DNS", opened(context)).await
 }
 
 async fn stage(context: &Context, request: RequestId) -> Option<SwitchoverStage> {
@@ -55,4 +54,20 @@ async fn past(context: &Context, request: RequestId, stages: &[SwitchoverStage])
         }
     });
     outcome.await
+}
+
+/// Elects without proof, on an operator's word.
+pub async fn force(context: &Context, attempt: &mut Attempt<'_>, reason: &str) -> Outcome {
+    let reason = reason.to_owned();
+    let ask = async {
+        Ok(context.cluster.ask(move |topology, view| requests::accept_data_loss(topology, view, &reason)).await?)
+    };
+    attempt.step("Accept the loss of data", ask).await?;
+    let elected = context.within(Duration::from_secs(60), |topology, _| topology.primary.map(drop));
+    attempt.step("Elect the member with the most data", elected).await?;
+    attempt.step("Open it and update DNS", opened(context)).await
+}
+
+async fn opened(context: &Context) -> Outcome {
+    context.within(Duration::from_secs(30), |topology, view| status::open_primary(topology, view).map(drop)).await
 }

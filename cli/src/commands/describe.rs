@@ -1,0 +1,100 @@
+//! Clusters, as people read them.
+
+use davit_model::{
+    Seconds,
+    api::{Cluster, ClusterStatus, HistoryEntry, Member, Role},
+};
+
+use crate::output;
+
+pub fn primary(cluster: &Cluster) -> String {
+    let primary = cluster.condition.members.iter().find(|member| member.role == Role::Primary);
+    primary.map_or("-".into(), |member| format!("{} on {}", member.name, member.host))
+}
+
+pub fn list(clusters: &[Cluster]) -> String {
+    let row = |it: &Cluster| {
+        let engine = format!("{} {}", it.engine, it.version);
+        [
+            it.name.to_string(),
+            engine,
+            it.size.to_string(),
+            it.status.to_string(),
+            it.condition.health.to_string(),
+            primary(it),
+        ]
+    };
+    output::table(["NAME", "ENGINE", "SIZE", "STATUS", "HEALTH", "PRIMARY"], clusters.iter().map(row))
+}
+
+pub fn describe(cluster: &Cluster) -> String {
+    let Cluster { condition, endpoints, policy, .. } = cluster;
+    let length = |seconds: Seconds| humantime::format_duration(seconds.0);
+    let facts = [
+        ("Cluster", format!("{} ({} {})", cluster.name, cluster.engine, cluster.version)),
+        ("Status", format!("{}, {}", cluster.status, condition.health)),
+        ("Read-write", format!("{}:{}", endpoints.rw, endpoints.port)),
+        ("Read-only", format!("{}:{}", endpoints.ro, endpoints.port)),
+        (
+            "Failover",
+            condition.failover.reason.as_ref().map_or("possible".into(), |reason| format!("not possible: {reason}")),
+        ),
+        (
+            "Policy",
+            format!(
+                "durability {}, failure timeout {}, failover delay {}, cooldown {}, pause {}",
+                policy.durability,
+                length(policy.failure_timeout),
+                length(policy.failover_delay),
+                length(policy.cooldown),
+                policy.pause
+            ),
+        ),
+    ];
+    let cooldown = condition.failover.cooldown_until.map(|until| {
+        ("Cooldown", format!("until {}, a primary that exits is restarted in place", output::time(until)))
+    });
+    let failed = (cluster.status == ClusterStatus::Failed)
+        .then(|| format!("it was not created; see `davit operation list {}`, and retry or delete it", cluster.name));
+    let problems = cooldown
+        .into_iter()
+        .chain(failed.iter().chain(&condition.problems).map(|problem| ("Problem", problem.clone())));
+    let members = members(&condition.members);
+    format!("{}\n\n{members}", output::facts(facts.into_iter().chain(problems)))
+}
+
+pub fn members(members: &[Member]) -> String {
+    let row = |it: &Member| {
+        let settings = &it.settings;
+        let notes = [
+            settings.upstream.map(|upstream| format!("cascade of {upstream}")),
+            (!settings.delay.0.is_zero()).then(|| format!("delayed {}", humantime::format_duration(settings.delay.0))),
+            (!settings.in_ro).then(|| "not in ro".to_owned()),
+        ];
+        let (place, notes) =
+            (format!("{} ({})", it.host, it.zone), notes.into_iter().flatten().collect::<Vec<_>>().join(", "));
+        [
+            it.name.to_string(),
+            it.role.to_string(),
+            it.state.to_string(),
+            output::yes_no(it.voter),
+            settings.priority.to_string(),
+            place,
+            it.address.to_string(),
+            notes,
+        ]
+    };
+    output::table(
+        ["MEMBER", "ROLE", "STATE", "VOTER", "PRIORITY", "HOST (ZONE)", "ADDRESS", ""],
+        members.iter().map(row),
+    )
+}
+
+/// Oldest first, so that it reads as a story.
+pub fn history(entries: &[HistoryEntry]) -> String {
+    let row = |it: &HistoryEntry| {
+        let after = it.after.filter(|after| after.0.as_secs() < 60).map(|after| format!("+{:.3} s", f64::from(after)));
+        [output::time(it.at), after.unwrap_or_default(), it.term.to_string(), it.rule.clone(), it.reason.clone()]
+    };
+    output::table(["TIME", "AFTER", "TERM", "RULE", "REASON"], entries.iter().rev().map(row))
+}
