@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::in_lab;
 
-async fn log_in(cluster: &Cluster, user: &str, password: &str) -> anyhow::Result<Conn> {
+pub async fn log_in(cluster: &Cluster, user: &str, password: &str) -> anyhow::Result<Conn> {
     let login = Login { user: user.into(), password: password.into(), database: None, ..cluster.login.clone() };
     login.connect(cluster.primary().await?.address).await
 }

@@ -36,6 +36,7 @@ fn every_documented_route_needs_a_token() {
             }
         }
         assert!(routes > 25);
+        assert_eq!(document["components"]["schemas"]["Health"]["enum"], json!(["healthy", "degraded", "unavailable"]));
         for path in ["/healthz", "/readyz", "/metrics"] {
             assert_eq!(open(path).await?.status, 200, "{path}");
         }
@@ -114,6 +115,11 @@ fn bad_input_names_its_field_and_changes_nothing() {
             ("/users", user(json!([{"database": "lab"}])), 422, "grants[0].role"),
             ("/switchover", json!({"to": "nowhere"}), 422, "to"),
             ("/switchover", json!({"to": "m1", "from": "m2"}), 422, "from"),
+            ("/switchover?to=m2", json!({}), 422, "to"),
+            ("/members", json!({"upstream": "m9"}), 422, "upstream"),
+            ("/members", json!({"delay": 60}), 422, "delay"),
+            ("/members", json!({"priority": 101}), 422, "priority"),
+            ("/failover", json!({"accept_data_loss": false, "reason": "why not"}), 422, "accept_data_loss"),
             ("/members/m9/reclone", json!({}), 404, "member"),
         ] {
             assert_problem(&api.send(Method::POST, &format!("{}{subpath}", cluster.path), body).await?, status, field);

@@ -8,12 +8,20 @@ mod dns;
 mod failover;
 mod first_run;
 mod lifecycle;
+mod members;
 mod no_failover;
+mod operator;
+mod quorum;
 mod repair;
+mod rewind;
+mod stalls;
 mod switchover;
 mod workers;
+mod zones;
 
 use std::path::Path;
+
+use davit_lab::Layout;
 
 /// The folder that cargo builds `davit` into.
 fn programs() -> &'static Path {
@@ -21,5 +29,9 @@ fn programs() -> &'static Path {
 }
 
 fn in_lab(story: impl AsyncFnOnce(&davit_lab::Lab) -> anyhow::Result<()> + Send) {
-    davit_lab::harness::test(programs(), story);
+    in_lab_with(Layout::default(), story);
+}
+
+fn in_lab_with(layout: Layout, story: impl AsyncFnOnce(&davit_lab::Lab) -> anyhow::Result<()> + Send) {
+    davit_lab::harness::test(programs(), layout, story);
 }

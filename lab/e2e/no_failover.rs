@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use davit_model::api::{Health, MemberState};
 use reqwest::Method;
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::in_lab;
@@ -98,5 +99,89 @@ fn scenario_11_every_agent_is_replaced_and_the_voters_stay() {
         ledger.assert_nothing_lost().await?;
         assert_eq!(cluster.term().await?, term);
         Ok(())
+    });
+}
+
+#[test]
+fn scenario_12_etcd_and_postgres_stop_and_writes_go_on() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let (primary, term) = (cluster.primary().await?, cluster.term().await?);
+
+        lab.service("etcd")?.freeze();
+        lab.service("postgres")?.signal(Signal::QUIT);
+        tokio::time::sleep(WATCH).await;
+        assert_eq!(ledger.wait_for_writes().await?, primary.name);
+        ledger.assert_nothing_lost().await?;
+        cluster.change(Method::PATCH, "", json!({})).await?;
+        assert_eq!(cluster.term().await?, term);
+        Ok(())
+    });
+}
+
+#[test]
+fn scenario_13_pauses_load_lost_packets_and_no_free_connection() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let term = cluster.term().await?;
+        davit_lab::harass(&cluster, WATCH * 3).await?;
+        ledger.assert_nothing_lost().await?;
+        assert_eq!((cluster.term().await?, cluster.decisions("restart").await?), (term, 0));
+        Ok(())
+    });
+}
+
+#[test]
+fn scenario_14_the_primary_and_a_voter_are_cut_off_together_and_it_waits_for_either() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        for primary_returns in [true, false] {
+            let (primary, voter, term) =
+                (cluster.primary().await?, cluster.replicas().await?.remove(0), cluster.term().await?);
+            let others = lab
+                .hosts
+                .iter()
+                .map(|host| &host.node)
+                .filter(|node| ![primary.address.ip(), voter.address.ip()].contains(&node.address));
+            for other in others.chain(lab.workers.iter().map(|worker| &worker.node)) {
+                primary.host.node.cut_from(other)?;
+                voter.host.node.cut_from(other)?;
+            }
+            cluster.wait_for_problem(&format!("only on {} and {}", primary.name, voter.name)).await?;
+            tokio::time::sleep(WATCH).await;
+            // Together they are a quorum, and go on.
+            assert_eq!((ledger.wait_for_writes().await?, cluster.term().await?), (primary.name, term));
+
+            let away = if primary_returns { &voter } else { &primary };
+            away.host.kill()?;
+            lab.heal_network()?;
+            assert_eq!(ledger.wait_for_writes().await? == primary.name, primary_returns);
+            lab.heal()?;
+            cluster.wait_until_healthy().await?;
+        }
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}
+
+#[test]
+fn scenario_15_a_replica_that_was_dropped_from_the_voters_does_not_take_over() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster_with(json!({"size": 2})).await?;
+        let ledger = cluster.write_continuously().await?;
+        let (primary, replica, term) =
+            (cluster.primary().await?, cluster.replicas().await?.remove(0), cluster.term().await?);
+
+        replica.host.kill()?;
+        cluster.wait_for_voters(0).await?;
+        ledger.wait_for_writes().await?;
+        primary.host.kill()?;
+        replica.host.start_agent()?;
+        cluster.wait_for_problem("only copy").await?;
+        tokio::time::sleep(WATCH).await;
+        assert_eq!((cluster.read().await?.condition.health, cluster.term().await?), (Health::Unavailable, term));
+        ledger.assert_nothing_lost().await.map(drop)
     });
 }

@@ -83,3 +83,25 @@ fn scenario_22_a_replica_whose_data_or_whole_folder_is_wiped_is_recloned() {
         ledger.assert_nothing_lost().await.map(drop)
     });
 }
+
+#[test]
+fn scenario_22_and_24_a_replica_needs_purged_logs_and_the_primary_dies_during_its_reclone() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let (primary, replica) = (cluster.primary().await?, cluster.replicas().await?.remove(0));
+
+        replica.host.kill()?;
+        cluster.wait_for_voters(1).await?;
+        primary.run_as_root("FLUSH LOCAL BINARY LOGS").await?;
+        ledger.wait_for_writes().await?;
+        primary.run_as_root("PURGE BINARY LOGS TO 'binlog.000002'").await?;
+        replica.host.start_agent()?;
+        cluster.wait_for_problem("is copying: m1 cannot send log").await?;
+
+        primary.host.kill()?;
+        cluster.wait_for_new_primary(&primary).await?;
+        wait_for_reclone(&cluster, &replica).await?;
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}

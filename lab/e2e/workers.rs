@@ -20,12 +20,11 @@ const SWITCHOVER: [&str; 7] = [
 ];
 
 /// Makes one worker the only one, set to freeze at `step`. Returns it and the other, which is stopped.
-async fn rig<'a>(lab: &'a Lab, cluster: &Cluster, step: &str) -> anyhow::Result<(&'a Worker, &'a Worker)> {
+pub async fn rig<'a>(lab: &'a Lab, cluster: &Cluster, step: &str) -> anyhow::Result<(&'a Worker, &'a Worker)> {
     let (victim, successor) = (&lab.workers[0], &lab.workers[1]);
     successor.stop();
     victim.restart(Some(step))?;
-    cluster.change(Method::PATCH, "", json!({})).await?;
-    cluster.wait_until_healthy().await?;
+    cluster.wait_until_recovered().await?;
     Ok((victim, successor))
 }
 

@@ -88,6 +88,11 @@ impl Member {
         Ok(Conn::new(OptsBuilder::default().socket(Some(socket)).user(Some("root"))).await?)
     }
 
+    /// Whether it runs on the data that it was founded with.
+    pub fn was_never_recloned(&self) -> bool {
+        self.dir.join("data-0").exists() && !self.dir.join("data-1").exists()
+    }
+
     pub async fn run_as_root(&self, statements: &str) -> anyhow::Result<()> {
         Ok(self.as_root().await?.query_drop(statements).await?)
     }
@@ -185,7 +190,7 @@ impl Cluster {
     pub async fn wait_until(&self, what: &str, test: impl Fn(&api::Condition) -> bool) -> anyhow::Result<()> {
         eventually(what, async || {
             let condition = self.read().await?.condition;
-            ensure!(test(&condition), "{condition:#?}");
+            ensure!(test(&condition), "{}, term {}: {:?}", condition.health, condition.term, condition.problems);
             Ok(())
         })
         .await
@@ -193,6 +198,30 @@ impl Cluster {
 
     pub async fn wait_until_healthy(&self) -> anyhow::Result<()> {
         self.wait_until("the cluster to be healthy", |condition| condition.health == Health::Healthy).await
+    }
+
+    /// What the API shows may be from before a fault. An update ends only once a worker has written what is so now.
+    pub async fn wait_until_recovered(&self) -> anyhow::Result<()> {
+        eventually("the control plane", async || self.change(Method::PATCH, "", json!({})).await).await?;
+        self.wait_until_healthy().await
+    }
+
+    pub async fn history(&self) -> anyhow::Result<Vec<api::HistoryEntry>> {
+        Ok(self.lab.api.get::<Page<api::HistoryEntry>>(&format!("{}/history?limit=500", self.path)).await?.items)
+    }
+
+    /// How often the rule has fired.
+    pub async fn decisions(&self, rule: &str) -> anyhow::Result<usize> {
+        Ok(self.history().await?.iter().filter(|entry| entry.rule == rule).count())
+    }
+
+    pub async fn wait_for_problem(&self, words: &str) -> anyhow::Result<()> {
+        self.wait_until(words, |condition| condition.problems.iter().any(|problem| problem.contains(words))).await
+    }
+
+    pub async fn wait_for_voters(&self, count: usize) -> anyhow::Result<()> {
+        self.wait_until("the voters to change", |it| it.members.iter().filter(|member| member.voter).count() == count)
+            .await
     }
 
     /// Until the API and DNS both name a primary other than `old`.

@@ -2,6 +2,7 @@
 
 use std::{
     net::SocketAddr,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -13,10 +14,27 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Api, Host, Node, Process, Worker, eventually, janitor::Scratch, network::Network};
+use crate::{Api, Disk, Host, Node, Process, Worker, etcd::Etcd, eventually, janitor::Scratch, network::Network};
 
 const ZONES: [&str; 3] = ["a", "b", "c"];
-const HOSTS: usize = 4;
+
+/// What a fleet is made of. Tests share fleets of the default layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// Over the zones in turn.
+    pub hosts: usize,
+    pub ipv6: bool,
+    /// Gives each host a filesystem of its own.
+    pub disks: bool,
+    /// Gives each zone an etcd member and a worker, and the clients a DNS server. The rest counts as zone `a`.
+    pub zoned: bool,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self { hosts: 4, ipv6: false, disks: false, zoned: false }
+    }
+}
 
 /// The part of `fleet.json` that the lab uses.
 #[derive(Clone, Deserialize)]
@@ -28,7 +46,9 @@ pub struct Access {
 }
 
 pub struct Fleet {
+    pub layout: Layout,
     pub access: Access,
+    pub etcd: Option<Etcd>,
     pub davit: PathBuf,
     pub mysql_home: PathBuf,
     pub hosts: Vec<Arc<Host>>,
@@ -47,17 +67,17 @@ fn json_file(path: &Path) -> anyhow::Result<Value> {
 
 impl Fleet {
     /// `programs` is the folder that has `davit` and `davit-lab`. Moves the calling thread onto the clients' machine.
-    pub(crate) fn start(programs: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn start(programs: &Path, layout: Layout) -> anyhow::Result<Self> {
         let davit = programs.join("davit");
         let installed = Command::new(&davit)
             .args(["install", "--output=json"])
             .output()
             .context("cannot run davit; use `cargo xtask test`")?;
         ensure!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
-        let mysql_home: PathBuf =
-            serde_json::from_value(serde_json::from_slice::<Value>(&installed.stdout)?["mysql"].take())?;
+        let homes: std::collections::BTreeMap<String, PathBuf> = serde_json::from_slice(&installed.stdout)?;
+        let mysql_home = homes["mysql"].clone();
 
-        let (scratch, network) = (Scratch::new(programs)?, Network::new());
+        let (scratch, network) = (Scratch::new(programs)?, Network::new(layout.ipv6));
         let (control, clients, dir) = (network.add()?, network.add()?, scratch.dir.join("control"));
         let mut up = Command::new(&davit);
         up.arg("up").arg("--dir").arg(&dir).args([
@@ -77,7 +97,9 @@ impl Fleet {
                 .with_context(|| std::fs::read_to_string(&log).unwrap_or_default())?;
             let access: Access = serde_json::from_value(ready)?;
             let mut fleet = Self {
+                layout,
                 access,
+                etcd: None,
                 davit,
                 mysql_home,
                 hosts: Vec::new(),
@@ -87,10 +109,13 @@ impl Fleet {
                 network,
                 scratch,
             };
-            for zone in ["b", "c"] {
+            if layout.zoned {
+                fleet.spread_over_zones(&homes["etcd"])?;
+            }
+            for zone in &ZONES[usize::from(!layout.zoned)..] {
                 fleet.add_worker(zone)?;
             }
-            for zone in ZONES.iter().cycle().take(HOSTS) {
+            for zone in ZONES.iter().cycle().take(layout.hosts) {
                 fleet.add_host(zone).await?;
             }
             fleet.wait_for_hosts().await.map(|()| fleet)
@@ -105,14 +130,38 @@ impl Fleet {
         Api::new(&self.access.url, &self.access.token)
     }
 
+    fn spread_over_zones(&mut self, etcd_home: &Path) -> anyhow::Result<()> {
+        let etcd = Etcd::start(&self.network, self.dir(), etcd_home, &["--quota-backend-bytes=4000000"])?;
+        self.access.dns = SocketAddr::new(self.clients.address, 7453);
+        // The janitor knows a process by the fleet's folder in its command line.
+        let mut dns = Command::new(&self.davit);
+        dns.arg0(self.dir().join("dns")).args(["dns", "--listen", &self.access.dns.to_string(), "--etcd", &etcd.urls]);
+        Process::start(&self.clients, &mut dns, &self.dir().join("dns.log"))?;
+        self.etcd = Some(etcd);
+        Ok(())
+    }
+
+    /// Silently cuts off everything in a zone.
+    pub fn cut_off_zone(&self, zone: &str) -> anyhow::Result<()> {
+        let hosts = self.hosts.iter().filter(|host| host.zone == zone).map(|host| &host.node);
+        let workers = self.workers.iter().filter(|worker| worker.zone == zone).map(|worker| &worker.node);
+        let etcd = self
+            .etcd
+            .iter()
+            .flat_map(|etcd| etcd.members.iter().zip(ZONES))
+            .filter(|(_, its)| *its == zone)
+            .map(|((node, _), _)| node);
+        hosts.chain(workers).chain(etcd).chain((zone == ZONES[0]).then_some(&self.control)).try_for_each(Node::cut_off)
+    }
+
     fn add_worker(&mut self, zone: &str) -> anyhow::Result<()> {
         let (name, control) = (format!("worker-{zone}"), self.dir().join("control"));
         let password = json_file(&control.join("settings.json"))?["postgres_password"].take();
         let at = |port| SocketAddr::new(self.control.address, port);
         let database =
             format!("--database-url=postgres://davit:{}@{}/postgres", password.as_str().unwrap_or_default(), at(7432));
-        let arguments =
-            ["worker", "--name", &name, "--zone", zone, &database, &format!("--etcd=http://{}", at(7379)), "--keys"];
+        let etcd = self.etcd.as_ref().map_or_else(|| format!("http://{}", at(7379)), |etcd| etcd.urls.clone());
+        let arguments = ["worker", "--name", &name, "--zone", zone, &database, "--etcd", &etcd, "--keys"];
         let worker = Worker {
             node: self.network.add()?,
             zone: zone.to_owned(),
@@ -127,7 +176,7 @@ impl Fleet {
     }
 
     async fn add_host(&mut self, zone: &str) -> anyhow::Result<()> {
-        let host = Host::new(
+        let mut host = Host::new(
             format!("h{}", self.hosts.len() + 1),
             zone,
             self.network.add()?,
@@ -135,6 +184,7 @@ impl Fleet {
             &self.davit,
             &self.mysql_home,
         )?;
+        host.disk = self.layout.disks.then(|| Disk::mount(&host.dir.join("instances"))).transpose()?;
         let invitation: HostInvitation =
             self.api()?.send(Method::POST, "/v1/hosts", json!({"name": host.name, "zone": zone})).await?.parse()?;
         host.start_agent_with(&[
@@ -166,9 +216,14 @@ impl Fleet {
         Process::open(std::fs::read_to_string(self.dir().join("control/pids").join(name))?.trim().parse()?)
     }
 
+    pub fn heal_network(&self) -> anyhow::Result<()> {
+        self.network.heal()
+    }
+
     /// Ends every fault: mends the network, thaws what is frozen, and starts the agents and workers that are down.
     pub fn heal(&self) -> anyhow::Result<()> {
         self.network.heal()?;
+        self.hosts.iter().flat_map(|host| &host.disk).for_each(Disk::release);
         Process::naming(&format!("{}/", self.dir().display())).iter().for_each(Process::thaw);
         self.workers.iter().try_for_each(Worker::start)?;
         self.hosts.iter().try_for_each(|host| host.start_agent())

@@ -11,7 +11,7 @@ use davit_model::api::{self, Page};
 use reqwest::Method;
 use serde_json::json;
 
-use crate::{Api, Fleet};
+use crate::{Api, Fleet, Layout};
 
 /// More at once would starve one another of processor time, which looks like failure.
 const FLEETS: usize = 2;
@@ -53,11 +53,14 @@ impl Lab {
 pub fn run(
     programs: &Path,
     name: &str,
+    layout: Layout,
     fleet: Option<Arc<Fleet>>,
     story: impl AsyncFnOnce(&Lab) -> anyhow::Result<()> + Send,
 ) -> anyhow::Result<Arc<Fleet>> {
     let among_clients = || {
-        let fleet = fleet.map_or_else(|| Fleet::start(programs).map(Arc::new), Ok)?;
+        let fleet = fleet
+            .filter(|fleet| fleet.layout == layout)
+            .map_or_else(|| Fleet::start(programs, layout).map(Arc::new), Ok)?;
         fleet.clients.enter()?;
         let lab = Lab { api: fleet.api()?, fleet };
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
@@ -77,7 +80,7 @@ pub fn run(
 }
 
 /// The body of a `#[test]`. One that needs a fault that this machine cannot make says so, and fails in CI.
-pub fn test(programs: &Path, story: impl AsyncFnOnce(&Lab) -> anyhow::Result<()> + Send) {
+pub fn test(programs: &Path, layout: Layout, story: impl AsyncFnOnce(&Lab) -> anyhow::Result<()> + Send) {
     static PLACES: Mutex<Vec<Option<Arc<Fleet>>>> = Mutex::new(Vec::new());
     static FREED: Condvar = Condvar::new();
     static MADE: std::sync::Once = std::sync::Once::new();
@@ -86,7 +89,7 @@ pub fn test(programs: &Path, story: impl AsyncFnOnce(&Lab) -> anyhow::Result<()>
     let name = std::thread::current().name().unwrap_or("test").to_owned();
     let place =
         FREED.wait_while(locked(&PLACES), |places| places.is_empty()).unwrap_or_else(PoisonError::into_inner).pop();
-    let outcome = run(programs, &name, place.flatten(), story);
+    let outcome = run(programs, &name, layout, place.flatten(), story);
     locked(&PLACES).push(outcome.as_ref().ok().cloned());
     FREED.notify_one();
     match outcome.map_err(anyhow::Error::downcast::<Skipped>) {

@@ -7,13 +7,15 @@ use std::{
     sync::Mutex,
 };
 
-use crate::{Node, Process, harness::locked};
+use crate::{Disk, Node, Process, harness::locked};
 
 pub struct Host {
     pub name: String,
     pub zone: String,
     pub node: Node,
     pub dir: PathBuf,
+    /// If the fleet's layout gives it one.
+    pub disk: Option<Disk>,
     davit: PathBuf,
     mysql_home: PathBuf,
     agent: Mutex<Option<Process>>,
@@ -30,7 +32,8 @@ impl Host {
     ) -> anyhow::Result<Self> {
         let (dir, davit, mysql_home) = (fleet.join(&name), davit.to_owned(), mysql_home.to_owned());
         std::fs::create_dir(&dir)?;
-        let host = Self { name, zone: zone.to_owned(), node, dir, davit, mysql_home, agent: Mutex::default() };
+        let host =
+            Self { name, zone: zone.to_owned(), node, dir, disk: None, davit, mysql_home, agent: Mutex::default() };
         host.new_boot()?;
         Ok(host)
     }
@@ -74,6 +77,22 @@ impl Host {
         self.kill_agent();
         self.engines().iter().for_each(Process::kill);
         self.new_boot()
+    }
+
+    /// [`Self::kill`], and each member loses the end of its relay log, which is not synced as it is written.
+    pub fn lose_power(&self) -> anyhow::Result<()> {
+        self.kill()?;
+        let instances = std::fs::read_dir(self.dir.join("instances"))?.filter_map(Result::ok);
+        let data = instances
+            .flat_map(|instance| std::fs::read_dir(instance.path()).into_iter().flatten().filter_map(Result::ok));
+        for index in data.map(|data| data.path().join("relay.index")).filter(|index| index.exists()) {
+            if let Some(last) = std::fs::read_to_string(&index)?.lines().last() {
+                let relay =
+                    std::fs::File::options().write(true).open(index.with_file_name(last.trim_start_matches("./")))?;
+                relay.set_len(relay.metadata()?.len() * 3 / 4)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn cut_off(&self) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::Process;
+use crate::{Process, disk};
 
 /// A temporary folder, and a process that waits for the pipe from this one to close.
 pub struct Scratch {
@@ -39,6 +39,8 @@ impl Drop for Scratch {
 /// Everything that a fleet runs names the folder in its command line, or dies with a process that does.
 pub fn run(dir: &Path) -> anyhow::Result<()> {
     std::io::copy(&mut std::io::stdin(), &mut std::io::sink())?;
+    let disks = disk::mounted(dir);
+    disks.iter().for_each(|mount| disk::thaw(mount));
     for signal in [Signal::TERM, Signal::KILL, Signal::KILL] {
         let marker = format!("{}/", dir.display());
         let engines = Process::naming(&format!("--datadir={marker}"));
@@ -50,5 +52,6 @@ pub fn run(dir: &Path) -> anyhow::Result<()> {
         }
         processes.iter().for_each(|process| _ = process.ends_within(5));
     }
+    disks.iter().for_each(|mount| disk::unmount(mount));
     Ok(std::fs::remove_dir_all(dir)?)
 }

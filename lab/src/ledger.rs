@@ -137,12 +137,12 @@ impl Ledger {
     pub async fn assert_nothing_lost(mut self) -> anyhow::Result<usize> {
         self.cluster.lab.heal()?;
         self.wait_for_writes().await?;
-        self.cluster.wait_until_healthy().await?;
+        self.cluster.wait_until_recovered().await?;
         self.writers.shutdown().await;
         let mut writes = std::mem::take(&mut *locked(&self.writes));
 
         let mut primary = eventually("the primary to answer", async || self.cluster.connect().await).await?;
-        let stored: &HashSet<u64> = &primary.query("SELECT id FROM ledger").await?.into_iter().collect();
+        let stored: &HashSet<u64> = &primary.query("SELECT id FROM ledger WHERE id > 0").await?.into_iter().collect();
         let wrong = |outcome, present| {
             writes.iter().filter(move |it| it.outcome == outcome && stored.contains(&it.id) == present)
         };

@@ -4,8 +4,11 @@
 
 mod api;
 mod cluster;
+mod disk;
 pub mod dns;
+mod etcd;
 mod fleet;
+mod harass;
 pub mod harness;
 mod host;
 pub mod janitor;
@@ -18,7 +21,9 @@ use std::time::Duration;
 
 pub use api::{Api, Reply};
 pub use cluster::{Cluster, Login, Member};
-pub use fleet::Fleet;
+pub use disk::Disk;
+pub use fleet::{Fleet, Layout};
+pub use harass::harass;
 pub use harness::Lab;
 pub use host::Host;
 pub use ledger::Ledger;

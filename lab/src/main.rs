@@ -1,6 +1,8 @@
 //! The lab's long runs, which `cargo xtask` starts, and its janitor.
 
 mod bench;
+mod chaos;
+mod rejoin;
 
 use std::path::PathBuf;
 
@@ -13,6 +15,10 @@ use davit_lab::{harness, janitor};
 enum Command {
     /// Measure write gaps, DNS and creation on real servers; fails if a write is lost or a target missed
     Bench(bench::Options),
+    /// Measure how soon a large primary that is killed under load is a voter again
+    Rejoin(rejoin::Options),
+    /// Mix faults at random; fails if a write is lost or the cluster does not recover by itself
+    Chaos(chaos::Options),
     #[command(hide = true)]
     Janitor { dir: PathBuf },
 }
@@ -22,7 +28,16 @@ fn main() -> anyhow::Result<()> {
     let programs = program.parent().context("the program has no folder")?;
     match Command::parse() {
         Command::Bench(options) => {
-            harness::run(programs, "bench", None, async |lab| bench::run(lab, &options).await).map(drop)
+            harness::run(programs, "bench", Default::default(), None, async |lab| bench::run(lab, &options).await)
+                .map(drop)
+        }
+        Command::Rejoin(options) => {
+            harness::run(programs, "rejoin", Default::default(), None, async |lab| rejoin::run(lab, &options).await)
+                .map(drop)
+        }
+        Command::Chaos(options) => {
+            harness::run(programs, "chaos", Default::default(), None, async |lab| chaos::run(lab, &options).await)
+                .map(drop)
         }
         Command::Janitor { dir } => janitor::run(&dir),
     }

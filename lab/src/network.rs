@@ -5,7 +5,7 @@
 use std::{
     fs::File,
     io::Write,
-    net::{IpAddr, Ipv4Addr},
+    net::IpAddr,
     os::fd::{AsFd, AsRawFd},
     process::{Command, Stdio},
     sync::{
@@ -44,99 +44,129 @@ impl Namespace {
         apart(|| self.enter().and_then(|()| work()))
     }
 
-    /// Runs commands of `ip`, one a line.
-    fn ip(&self, commands: &str) -> anyhow::Result<()> {
+    fn run(&self, command: &mut Command, input: &str) -> anyhow::Result<()> {
         self.inside(|| {
-            let mut ip = Command::new("ip")
-                .args(["-batch", "-"])
+            let program = command.get_program().display().to_string();
+            let mut child = command
                 .stdin(Stdio::piped())
                 .stderr(Stdio::piped())
                 .spawn()
-                .context("cannot run ip")?;
-            ip.stdin.take().context("ip has no input")?.write_all(format!("{commands}\n").as_bytes())?;
-            let output = ip.wait_with_output()?;
-            ensure!(output.status.success(), "ip failed: {}", String::from_utf8_lossy(&output.stderr));
+                .with_context(|| format!("cannot run {program}"))?;
+            child.stdin.take().context("it has no input")?.write_all(format!("{input}\n").as_bytes())?;
+            let output = child.wait_with_output()?;
+            ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr));
             Ok(())
         })
+    }
+
+    /// Runs commands of `ip`, one a line.
+    fn ip(&self, ipv6: bool, commands: &str) -> anyhow::Result<()> {
+        self.run(Command::new("ip").args(ipv6.then_some("-6")).args(["-batch", "-"]), commands)
     }
 }
 
 pub struct Network {
     /// Without one, every machine is a loopback address and nothing can be cut. The error says why.
     router: Result<Namespace, String>,
+    ipv6: bool,
     loopback: [u8; 2],
     nodes: AtomicU8,
     cuts: Mutex<Vec<String>>,
+    /// The machines that have packet filters.
+    filtered: Mutex<Vec<Arc<Namespace>>>,
 }
 
 /// One machine's place on the network.
 pub struct Node {
     network: Arc<Network>,
-    namespace: Option<Namespace>,
+    namespace: Option<Arc<Namespace>>,
     pub address: IpAddr,
 }
 
 impl Network {
-    pub fn new() -> Arc<Self> {
+    pub fn new(ipv6: bool) -> Arc<Self> {
         let router = Namespace::new().and_then(|router| {
-            router.ip("link set lo up")?;
-            router.inside(|| Ok(std::fs::write("/proc/sys/net/ipv4/ip_forward", "1")?))?;
+            router.ip(false, "link set lo up")?;
+            let switch = if ipv6 { "/proc/sys/net/ipv6/conf/all/forwarding" } else { "/proc/sys/net/ipv4/ip_forward" };
+            router.inside(|| Ok(std::fs::write(switch, "1")?))?;
             Ok(router)
         });
-        let router = router
-            .map_err(|cause| format!("cutting the network needs root, network namespaces and iproute2 ({cause:#})"));
+        let router = router.map_err(|cause| format!("this needs root, network namespaces and iproute2 ({cause:#})"));
         Arc::new(Self {
             router,
+            ipv6,
             loopback: [rand::random_range(1..16), rand::random()],
             nodes: AtomicU8::new(1),
             cuts: Mutex::default(),
+            filtered: Mutex::default(),
         })
+    }
+
+    fn router(&self) -> Result<&Namespace, Skipped> {
+        self.router.as_ref().map_err(|cause| Skipped(cause.clone()))
     }
 
     pub fn add(self: &Arc<Self>) -> anyhow::Result<Node> {
         let number = self.nodes.fetch_add(1, Ordering::Relaxed);
-        let Ok(router) = &self.router else {
+        if self.router.is_err() && !self.ipv6 {
             return Ok(Node {
                 network: self.clone(),
                 namespace: None,
                 address: [127, self.loopback[0], self.loopback[1], number].into(),
             });
+        }
+        let at = |last: u8| -> IpAddr {
+            if self.ipv6 {
+                [0xfd77, number.into(), 0, 0, 0, 0, 0, u16::from(last)].into()
+            } else {
+                [10, 77, number, last].into()
+            }
         };
-        let (namespace, gateway, address) =
-            (Namespace::new()?, Ipv4Addr::new(10, 77, number, 1), Ipv4Addr::new(10, 77, number, 2));
-        let peer = format!("/proc/{}/fd/{}", std::process::id(), namespace.0.as_raw_fd());
-        router.ip(&format!(
-            "link add to{number} type veth peer name eth0 netns {peer}\naddress add {gateway}/24 dev to{number}\nlink set to{number} up"
-        ))?;
-        namespace.ip(&format!(
-            "link set lo up\naddress add {address}/24 dev eth0\nlink set eth0 up\nroute add default via {gateway}"
-        ))?;
-        Ok(Node { network: self.clone(), namespace: Some(namespace), address: address.into() })
+        let (router, namespace, gateway, address) = (self.router()?, Arc::new(Namespace::new()?), at(1), at(2));
+        let (peer, subnet) = (
+            format!("/proc/{}/fd/{}", std::process::id(), namespace.0.as_raw_fd()),
+            if self.ipv6 { "/64 nodad" } else { "/24" },
+        );
+        router.ip(false, &format!("link add to{number} type veth peer name eth0 netns {peer}\naddress add {gateway}{subnet} dev to{number}\nlink set to{number} up"))?;
+        namespace.ip(false, &format!("link set lo up\naddress add {address}{subnet} dev eth0\nlink set eth0 up\nroute add default via {gateway}"))?;
+        Ok(Node { network: self.clone(), namespace: Some(namespace), address })
     }
 
     fn drop_packets(&self, selectors: [String; 2]) -> anyhow::Result<()> {
-        let router = self.router.as_ref().map_err(|cause| Skipped(cause.clone()))?;
-        let mut cuts = locked(&self.cuts);
+        let (router, mut cuts) = (self.router()?, locked(&self.cuts));
         for selector in selectors {
             if !cuts.contains(&selector) {
-                router.ip(&format!("rule add {selector} blackhole"))?;
+                router.ip(self.ipv6, &format!("rule add {selector} blackhole"))?;
                 cuts.push(selector);
             }
         }
         Ok(())
     }
 
+    fn filter(&self, namespace: &Arc<Namespace>, hook: &str, rule: &str) -> anyhow::Result<()> {
+        let rules =
+            format!("table inet lab {{ chain {hook} {{ type filter hook {hook} priority 0; {rule} drop; }}; }}");
+        namespace
+            .run(Command::new("nft").args(["-f", "-"]), &rules)
+            .map_err(|cause| Skipped(format!("this needs nftables ({cause:#})")))?;
+        locked(&self.filtered).push(namespace.clone());
+        Ok(())
+    }
+
     pub fn heal(&self) -> anyhow::Result<()> {
+        for namespace in locked(&self.filtered).drain(..) {
+            namespace.run(Command::new("nft").args(["-f", "-"]), "flush ruleset")?;
+        }
         let cuts: Vec<String> =
             locked(&self.cuts).drain(..).map(|selector| format!("rule delete {selector} blackhole")).collect();
-        self.router.iter().try_for_each(|router| router.ip(&cuts.join("\n")))
+        self.router.iter().try_for_each(|router| router.ip(self.ipv6, &cuts.join("\n")))
     }
 }
 
 impl Node {
     /// Moves this thread, and those that it starts, onto the machine.
     pub(crate) fn enter(&self) -> anyhow::Result<()> {
-        self.namespace.iter().try_for_each(Namespace::enter)
+        self.namespace.iter().try_for_each(|namespace| namespace.enter())
     }
 
     pub(crate) fn inside<T: Send>(&self, work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
@@ -151,5 +181,19 @@ impl Node {
     pub fn cut_from(&self, other: &Self) -> anyhow::Result<()> {
         let (a, b) = (self.address, other.address);
         self.network.drop_packets([format!("from {a} to {b}"), format!("from {b} to {a}")])
+    }
+
+    fn drop_incoming(&self, rule: &str) -> anyhow::Result<()> {
+        self.network.router()?;
+        self.namespace.iter().try_for_each(|namespace| self.network.filter(namespace, "input", rule))
+    }
+
+    pub fn lose_packets(&self, percent: u8) -> anyhow::Result<()> {
+        self.drop_incoming(&format!("iifname eth0 numgen random mod 100 < {percent}"))
+    }
+
+    /// Connections that are open go on; new ones hang.
+    pub fn hang_new_connections(&self, port: u16) -> anyhow::Result<()> {
+        self.drop_incoming(&format!("tcp dport {port} tcp flags & (syn | ack) == syn"))
     }
 }

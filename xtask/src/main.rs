@@ -1,7 +1,7 @@
 //! Builds, runs, tests and measures Davit, with nothing installed but Rust and a C compiler.
 
 use std::{
-    os::unix::process::CommandExt,
+    os::unix::{fs::MetadataExt, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -13,6 +13,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND [ARGUMENTS]
   up       build Davit and run a fleet on this machine; takes the options of `davit up`
   test     check formatting and lints, and run every test; or run only the tests whose names match
   bench    measure write gaps on real servers; `bench --help` lists the options
+  rejoin   measure how soon a killed primary of 2 GB is a voter again
+  chaos    mix faults at random on real servers: `chaos --minutes 60 --seed 1`
   openapi  write openapi/davit.json anew";
 
 fn main() -> anyhow::Result<()> {
@@ -32,13 +34,15 @@ fn main() -> anyhow::Result<()> {
                 run(cargo("fmt --all --check"))?;
                 run(cargo("clippy --locked --workspace --all-targets -- --deny warnings"))?;
             }
+            install_fault_tools();
             // The end-to-end tests run the `davit` binary, which `cargo test` alone would not build.
             run(cargo("build --locked --workspace --all-targets"))?;
             let mut test = cargo("test --locked --workspace --all-targets --");
             test.args(rest);
             run(test)
         }
-        "bench" => {
+        "bench" | "rejoin" | "chaos" => {
+            install_fault_tools();
             run(cargo("build --release --workspace"))?;
             Err(Command::new(target.join("release/davit-lab")).arg(command).args(rest).exec().into())
         }
@@ -61,6 +65,31 @@ fn link_protoc(root: &Path) -> anyhow::Result<()> {
         std::os::unix::fs::symlink(protoc, link)?;
     }
     Ok(())
+}
+
+/// Only root can make network and disk faults, so only root needs these. A test that lacks one says so.
+fn install_fault_tools() {
+    let tools = [("ip", "iproute2"), ("nft", "nftables"), ("mkfs.ext4", "e2fsprogs")];
+    let missing = tools
+        .iter()
+        .filter(|(program, _)| Command::new(program).arg("-V").output().is_err())
+        .map(|&(_, package)| package);
+    let missing: Vec<&str> = missing.collect();
+    if !missing.is_empty() && std::fs::metadata("/proc/self").is_ok_and(|me| me.uid() == 0) {
+        let apt = |arguments: &[&str]| {
+            Command::new("apt-get")
+                .args(["--yes", "-qq"])
+                .args(arguments)
+                .env("DEBIAN_FRONTEND", "noninteractive")
+                .status()
+        };
+        if !apt(&["update"])
+            .and_then(|_| apt(&[&["install", "--no-install-recommends"], &missing[..]].concat()))
+            .is_ok_and(|it| it.success())
+        {
+            eprintln!("warning: for all tests to run, install {}", missing.join(" and "));
+        }
+    }
 }
 
 fn cargo(arguments: &str) -> Command {

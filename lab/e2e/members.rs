@@ -1,0 +1,126 @@
+//! Members that are added, changed, replaced and removed while the cluster runs.
+
+use davit_lab::{Cluster, Member, dns, wait_for};
+use davit_model::api::{OperationKind, OperationState};
+use mysql_async::prelude::Queryable;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::in_lab;
+
+async fn wait_for_source(member: &Member, source: &Member) -> anyhow::Result<()> {
+    let query = "SELECT host FROM performance_schema.replication_connection_configuration JOIN performance_schema.replication_connection_status USING (channel_name) WHERE service_state = 'ON'";
+    wait_for("its stream", async || {
+        Ok(member.as_root().await?.query_first(query).await? == Some(source.address.ip().to_string()))
+    })
+    .await
+}
+
+async fn wait_for_ro(cluster: &Cluster, expected: &[&Member]) -> anyhow::Result<()> {
+    let (ro, mut expected) =
+        (cluster.read().await?.endpoints.ro, expected.iter().map(|it| it.address.ip()).collect::<Vec<_>>());
+    expected.sort();
+    wait_for("the ro name", async || Ok(dns::addresses(cluster.lab.access.dns, &ro).await? == expected)).await
+}
+
+#[test]
+fn a_cluster_grows_from_one_member_to_four_and_shrinks_again_under_load() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster_with(json!({"size": 1})).await?;
+        let ledger = cluster.write_continuously().await?;
+        cluster.change(Method::PATCH, "", json!({"size": 4})).await?;
+        cluster.wait_until_healthy().await?;
+        assert_eq!(cluster.read().await?.condition.members.iter().filter(|member| member.voter).count(), 2);
+
+        cluster.change(Method::PATCH, "", json!({"size": 3})).await?;
+        let mut zones: Vec<String> = cluster.members().await?.iter().map(|member| member.host.zone.clone()).collect();
+        zones.sort();
+        assert_eq!(zones, ["a", "b", "c"]);
+        let gone = cluster.replicas().await?.remove(0);
+        cluster.change(Method::DELETE, &format!("/members/{}", gone.name), json!({})).await?;
+        assert!(!gone.dir.exists() && gone.host.engines().is_empty());
+
+        let added = cluster.change(Method::POST, "/members", json!({})).await?;
+        assert_eq!((added.target.as_deref(), cluster.read().await?.size), (Some("m5"), 3));
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}
+
+#[test]
+fn scenario_23_a_cascade_replica_moves_when_its_upstream_dies_moves_back_and_never_leads() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let (primary, replicas) = (cluster.primary().await?, cluster.replicas().await?);
+        let (upstream, cascade) = (&replicas[0], &replicas[1]);
+        let settings = async |body| cluster.change(Method::PATCH, &format!("/members/{}", cascade.name), body).await;
+
+        settings(json!({"upstream": upstream.name, "priority": 100})).await?;
+        wait_for_source(cascade, upstream).await?;
+        cluster.wait_for_voters(1).await?;
+        upstream.host.kill()?;
+        wait_for_source(cascade, &primary).await?;
+        upstream.host.start_agent()?;
+        wait_for_source(cascade, upstream).await?;
+        cluster.wait_until_healthy().await?;
+
+        primary.engine()?.kill();
+        assert_eq!(cluster.wait_for_new_primary(&primary).await?, *upstream);
+        wait_for_ro(&cluster, &[&primary, cascade]).await?;
+        settings(json!({"in_ro": false})).await?;
+        wait_for_ro(&cluster, &[&primary]).await?;
+
+        settings(json!({"in_ro": true, "delay": 3600})).await?;
+        wait_for("the delay", async || {
+            Ok(cascade
+                .as_root()
+                .await?
+                .query_first("SELECT desired_delay FROM performance_schema.replication_applier_configuration")
+                .await?
+                == Some(3600))
+        })
+        .await?;
+        cluster.connect().await?.query_drop("INSERT INTO ledger VALUES (0)").await?;
+        cluster.wait_until_healthy().await?;
+        ledger.wait_for_writes().await?;
+        wait_for_ro(&cluster, &[&primary]).await?;
+        assert_eq!(
+            cascade.as_root().await?.query_first("SELECT COUNT(*) FROM lab.ledger WHERE id = 0").await?,
+            Some(0)
+        );
+
+        settings(json!({"upstream": null})).await?;
+        cluster.wait_for_voters(2).await?;
+        cluster.wait_until_healthy().await?;
+        cluster.change(Method::POST, "/switchover", json!({})).await?;
+        assert_eq!(cluster.primary().await?, *cascade);
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}
+
+#[test]
+fn a_member_whose_host_stays_dead_is_replaced_unless_its_whole_zone_is_out() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster_with(json!({"replace_after": 5})).await?;
+        cluster.change(Method::POST, "/switchover", json!({"to": "c"})).await?;
+        let ledger = cluster.write_continuously().await?;
+        let replicas = cluster.replicas().await?;
+        let in_zone = |zone| replicas.iter().find(|member| member.host.zone == zone).unwrap();
+
+        // Zone b has one host, and zone a two.
+        in_zone("b").host.kill()?;
+        in_zone("a").host.kill()?;
+        wait_for("one to be replaced and one to wait", async || {
+            let operations = cluster.operations(OperationKind::ReplaceMember).await?;
+            let of = |zone| operations.iter().filter(move |it| it.target == Some(in_zone(zone).name.to_string()));
+            Ok(of("a").any(|it| it.state == OperationState::Succeeded)
+                && of("b").any(|it| it.error.as_ref().is_some_and(|it| it.contains("all of zone b"))))
+        })
+        .await?;
+        let members = cluster.members().await?;
+        assert!(members.len() == 3 && members.contains(in_zone("b")) && !members.contains(in_zone("a")));
+
+        ledger.assert_nothing_lost().await?;
+        wait_for("the old member to be cleaned up", async || Ok(!in_zone("a").dir.exists())).await
+    });
+}

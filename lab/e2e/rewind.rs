@@ -1,0 +1,186 @@
+//! Replaced primaries with commits that nobody received. Whatever happens to one, its data must end up equal.
+
+use std::{path::PathBuf, process::Command};
+
+use davit_lab::{Cluster, Lab, Member, wait_for};
+use mysql_async::prelude::Queryable;
+use reqwest::Method;
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::in_lab;
+
+const WAITING: &str = "SELECT @@global.gtid_owned <> ''";
+
+async fn prepared(lab: &Lab) -> anyhow::Result<Cluster> {
+    let cluster = lab.cluster().await?;
+    let tables = "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, n int, filler longblob); INSERT INTO t (n) VALUES (0), (0), (0)";
+    cluster.connect().await?.query_drop(tables).await?;
+    Ok(cluster)
+}
+
+/// Leaves the primary replaced, with its agent down, and with `statements` in its binlog and in nobody else's.
+/// Its engine is still running, and their commit is waiting.
+async fn strand(cluster: &Cluster, statements: &str) -> anyhow::Result<Member> {
+    cluster.wait_until_healthy().await?;
+    let old = cluster.primary().await?;
+    wait_for("it to note that it can be rewound", async || {
+        Ok(!std::fs::read_to_string(old.dir.join("state.json"))?.contains("\"awaiting_in\": null"))
+    })
+    .await?;
+    let (mut session, mut watcher, replicas) = (old.as_root().await?, old.as_root().await?, cluster.replicas().await?);
+    cluster.lab.workers.iter().for_each(|worker| worker.stop());
+    old.host.kill_agent();
+    wait_for("the last heartbeat to end", async || Ok(watcher.query_first(WAITING).await? == Some(false))).await?;
+    replicas.iter().try_for_each(|replica| replica.host.node.cut_from(&old.host.node))?;
+
+    let statements = format!("USE lab; {statements}");
+    let mut stranded = tokio::spawn(async move { session.query_drop(statements).await });
+    let logged = "SELECT COUNT(*) > 0 FROM performance_schema.processlist WHERE state LIKE '%semi-sync ACK%'";
+    tokio::select! {
+        ended = &mut stranded => anyhow::bail!("it did not wait: {ended:?}"),
+        waiting = wait_for("its commit to wait", async || Ok(watcher.query_first(logged).await? == Some(true))) => waiting?,
+    }
+    cluster.lab.workers.iter().try_for_each(|worker| worker.start())?;
+    cluster.wait_for_new_primary(&old).await?;
+    Ok(old)
+}
+
+fn data(member: &Member) -> anyhow::Result<PathBuf> {
+    let state: serde_json::Value = serde_json::from_slice(&std::fs::read(member.dir.join("state.json"))?)?;
+    Ok(member.dir.join(format!("data-{}", state["data"]["copy"])))
+}
+
+fn last_binlog(member: &Member) -> anyhow::Result<std::fs::File> {
+    let index = std::fs::read_to_string(data(member)?.join("binlog.index"))?;
+    Ok(std::fs::File::options().write(true).open(data(member)?.join(index.lines().last().unwrap()))?)
+}
+
+/// Lets the member return, checks its data, and tells whether it kept its data directory.
+async fn rejoins_without_a_copy(cluster: &Cluster, old: &Member) -> anyhow::Result<bool> {
+    let before = data(old)?;
+    cluster.lab.heal()?;
+    cluster.wait_until_healthy().await?;
+    cluster.connect().await?.query_drop("INSERT INTO t (n) VALUES (1); UPDATE t SET n = n + 1").await?;
+    cluster.assert_members_agree().await?;
+    Ok(data(old)? == before)
+}
+
+#[test]
+fn scenario_21_a_primary_killed_under_load_is_rewound_and_later_leads_again() {
+    in_lab(async |lab| {
+        let cluster = prepared(lab).await?;
+        let ledger = davit_lab::Ledger::start(&cluster, None).await?;
+        let old = cluster.primary().await?;
+        wait_for("a heartbeat", async || {
+            Ok(!std::fs::read_to_string(old.dir.join("state.json"))?.contains("\"awaiting_in\": null"))
+        })
+        .await?;
+
+        old.host.cut_off()?;
+        cluster.wait_for_new_primary(&old).await?;
+        lab.heal()?;
+        cluster.wait_until_healthy().await?;
+        assert!(old.was_never_recloned());
+        assert_eq!(std::fs::read_dir(old.dir.join("rewound"))?.count(), 1);
+        cluster.change(Method::POST, "/switchover", json!({"to": old.name})).await?;
+        assert_eq!(ledger.wait_for_writes().await?, old.name);
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}
+
+#[test]
+fn changes_to_rows_are_rewound_whatever_their_shape() {
+    in_lab(async |lab| {
+        let cluster = prepared(lab).await?;
+        let large = "INSERT INTO t (filler) SELECT REPEAT('x', 10000000) FROM information_schema.collations LIMIT 10";
+        for (statements, zero_fill) in [
+            (
+                "BEGIN; UPDATE t SET n = n + 1; INSERT INTO t (n) VALUES (7); DELETE FROM t WHERE id = 2; UPDATE t SET n = n * 3; COMMIT",
+                0,
+            ),
+            ("SET binlog_transaction_compression = ON; UPDATE t SET filler = REPEAT('y', 100000)", 0),
+            ("UPDATE t SET n = -1", 4096),
+            (large, 7),
+        ] {
+            let old = strand(&cluster, statements).await?;
+            old.engine()?.kill();
+            let binlog = last_binlog(&old)?;
+            binlog.set_len(binlog.metadata()?.len() + zero_fill)?;
+            assert!(rejoins_without_a_copy(&cluster, &old).await?, "{statements}");
+        }
+
+        // Its only transaction is torn, which recovery deals with by itself.
+        let old = strand(&cluster, "UPDATE t SET n = -2").await?;
+        old.engine()?.kill();
+        let binlog = last_binlog(&old)?;
+        binlog.set_len(binlog.metadata()?.len() - 9)?;
+        assert!(rejoins_without_a_copy(&cluster, &old).await?);
+        Ok(())
+    });
+}
+
+#[test]
+fn anything_else_is_recloned() {
+    in_lab(async |lab| {
+        let cluster = prepared(lab).await?;
+        for statements in [
+            "ALTER TABLE t ADD COLUMN extra int",
+            "CREATE DATABASE stray",
+            "ANALYZE TABLE t UPDATE HISTOGRAM ON n",
+            "CREATE PROCEDURE p() DO 1",
+            "XA START 'x'; UPDATE t SET n = 9; XA END 'x'; XA PREPARE 'x'",
+            "SET binlog_format = STATEMENT; UPDATE t SET n = 5",
+        ] {
+            let old = strand(&cluster, statements).await?;
+            old.engine()?.kill();
+            assert!(!rejoins_without_a_copy(&cluster, &old).await?, "{statements}");
+        }
+        // Its changes could not be rolled back, so it cannot be had.
+        assert!(
+            cluster.connect().await?.query_drop("CREATE TABLE m (id int PRIMARY KEY) ENGINE = MyISAM").await.is_err()
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_primary_that_was_started_or_shut_down_before_the_cut_or_killed_after_it_is_recloned() {
+    in_lab(async |lab| {
+        let cluster = prepared(lab).await?;
+        let change = "UPDATE t SET n = n + 100";
+
+        let old = strand(&cluster, change).await?;
+        let engine = old.engine()?;
+        engine.signal(Signal::TERM);
+        assert!(engine.ends_within(60));
+        assert!(!rejoins_without_a_copy(&cluster, &old).await?, "shut down");
+
+        // Somebody starts it behind the agent's back, and it is killed during its recovery or after.
+        for moment in ["Starting XA crash recovery", "ready for connections"] {
+            let old = strand(&cluster, change).await?;
+            old.engine()?.kill();
+            let log = old.dir.join("engine.log");
+            let seen = std::fs::read_to_string(&log)?.len();
+            let mut mysqld = Command::new(lab.mysql_home.join("bin/mysqld"));
+            mysqld
+                .arg(format!("--defaults-file={}", old.dir.join("my.cnf").display()))
+                .arg(format!("--datadir={}", data(&old)?.display()));
+            let mut mysqld = mysqld.args(["--user=root", "--skip-networking"]).spawn()?;
+            while !std::fs::read_to_string(&log)?[seen..].contains(moment) && mysqld.try_wait()?.is_none() {}
+            mysqld.kill()?;
+            mysqld.wait()?;
+            // Killed early enough, it has changed nothing, and may still be rewound.
+            assert!(!rejoins_without_a_copy(&cluster, &old).await? || moment.starts_with("Starting"), "{moment}");
+        }
+
+        let old = strand(&cluster, change).await?;
+        old.engine()?.kill();
+        let before = data(&old)?;
+        lab.heal()?;
+        davit_lab::eventually("its start after the cut", async || old.engine()).await?.kill();
+        rejoins_without_a_copy(&cluster, &old).await?;
+        assert_ne!(data(&old)?, before, "killed after the cut");
+        Ok(())
+    });
+}
