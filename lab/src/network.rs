@@ -136,7 +136,7 @@ impl Network {
         let (router, mut cuts) = (self.router()?, locked(&self.cuts));
         for selector in selectors {
             if !cuts.contains(&selector) {
-                router.ip(self.ipv6, &format!("rule add {selector} blackhole"))?;
+                router.ip(self.ipv6, &format!("rule add priority {} {selector} blackhole", cuts.len() + 1))?;
                 cuts.push(selector);
             }
         }
@@ -157,8 +157,11 @@ impl Network {
         for namespace in locked(&self.filtered).drain(..) {
             namespace.run(Command::new("nft").args(["-f", "-"]), "flush ruleset")?;
         }
-        let cuts: Vec<String> =
-            locked(&self.cuts).drain(..).map(|selector| format!("rule delete {selector} blackhole")).collect();
+        let cuts: Vec<String> = locked(&self.cuts)
+            .drain(..)
+            .zip(1..)
+            .map(|(_, priority)| format!("rule delete priority {priority}"))
+            .collect();
         self.router.iter().try_for_each(|router| router.ip(self.ipv6, &cuts.join("\n")))
     }
 }

@@ -69,6 +69,8 @@ pub enum State {
     /// Takes no writes, receives nothing and has synced its log, in this term.
     Sealed {
         can_lead: bool,
+        /// Its log was found to be the primary's in the term before.
+        checked: bool,
     },
     /// Streams from this term's primary, which contains its log.
     Following {

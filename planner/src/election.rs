@@ -45,7 +45,8 @@ pub fn outlook(topology: &Topology, view: &View) -> Result<(), String> {
         return Err(format!("acknowledged writes may be only on {holder} and {}", listed(missing)));
     }
     let fit = |report: &Report| {
-        !matches!(report.state, State::Broken { .. } | State::Sealed { can_lead: false }) && report.log.contains(floor)
+        !matches!(report.state, State::Broken { .. } | State::Sealed { can_lead: false, .. })
+            && report.log.contains(floor)
     };
     if replicas(topology, *holder).filter(|&member| may_lead(topology, member)).filter_map(running).any(fit) {
         Ok(())
@@ -73,8 +74,17 @@ fn may_lead(topology: &Topology, member: MemberId) -> bool {
     topology.members[&member].is_full() || topology.relies_on(member)
 }
 
+/// Whether the member's log is a part of the holder's. One that missed a term may have the unacknowledged writes of
+/// an earlier primary and, from a stream that reconnected by itself, later writes on top: more than anyone, and wrong.
+fn unmixed(topology: &Topology, sealed: &Sealed, report: &Report) -> bool {
+    let vouched = sealed.iter().any(|(&member, other)| topology.relies_on(member) && other.log.contains(&report.log));
+    vouched
+        || topology.promised.floor.contains(&report.log)
+        || matches!(report.state, State::Sealed { checked: true, .. })
+}
+
 fn can_lead(report: &Report) -> bool {
-    report.state == State::Sealed { can_lead: true }
+    matches!(report.state, State::Sealed { can_lead: true, .. })
 }
 
 pub fn decide(topology: &Topology, view: &View) -> Option<Decision> {
@@ -103,7 +113,9 @@ pub fn decide(topology: &Topology, view: &View) -> Option<Decision> {
             Reverse(member),
         )
     };
-    let safe = candidates().filter(|(_, report)| proven(&topology.promised, &sealed, report)).max_by_key(rank);
+    let safe = candidates()
+        .filter(|(_, report)| proven(&topology.promised, &sealed, report) && unmixed(topology, &sealed, report))
+        .max_by_key(rank);
     let (&winner, report) =
         safe.or_else(|| candidates().max_by_key(rank).filter(|_| topology.accept_loss && !patient))?;
 

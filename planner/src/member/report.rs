@@ -1,6 +1,6 @@
 //! What an agent may claim of its member.
 
-use davit_model::{MemberId, Report, State, Topology};
+use davit_model::{MemberId, Report, State, Term, Topology};
 
 use super::{Applier, Comparison, EngineFacts, Facts, Link, Process, Receiver, Rewind, Writes};
 
@@ -50,7 +50,10 @@ fn state(topology: &Topology, me: MemberId, facts: &Facts) -> State {
     match topology.primary {
         _ if topology.paused => State::Paused { writable: engine.writes == Writes::Tenants },
         None if quiet && !engine.receiver.is_running() && facts.done.sealed == Some(topology.term) => {
-            State::Sealed { can_lead: !engine.delayed && !matches!(engine.applier, Applier::Failed(_)) }
+            let before = |term: Term| term.next() == topology.term;
+            let compared = facts.done.followed && facts.done.compared.as_ref().is_some_and(|it| before(it.term));
+            let checked = compared && facts.done.strayed.is_none_or(|(term, _)| !before(term));
+            State::Sealed { can_lead: !engine.delayed && !matches!(engine.applier, Applier::Failed(_)), checked }
         }
         None => State::Changing,
         Some(primary) if primary == me => match (unfit_to_lead(topology, facts, engine), engine.writes) {

@@ -156,7 +156,7 @@ impl World {
             // Stopped, it may start again on an older assignment; and its word for its log is the last that it gave.
             let last_seen = &disk.binlog[..disk.binlog.len().saturating_sub(1)];
             report = Report {
-                state: State::Sealed { can_lead: false },
+                state: State::Sealed { can_lead: false, checked: true },
                 log: position(last_seen),
                 engine_silent: Duration::ZERO,
                 ..report
@@ -167,7 +167,7 @@ impl World {
             && agent.done.sealed == Some(report.term)
             && report.state == State::Changing
         {
-            report.state = State::Sealed { can_lead: true };
+            report.state = State::Sealed { can_lead: true, checked: true };
         }
         report
     }

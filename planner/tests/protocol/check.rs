@@ -240,7 +240,6 @@ fn no_order_of_events_loses_a_write_or_lets_a_deposed_primary_acknowledge() {
     for model in models(None) {
         let title = format!("zones {}, {}, {:?}", model.zones, model.durability, model.budget);
         let checked = model.checker().spawn_dfs().join();
-        println!("depth {} total {}", checked.max_depth(), checked.state_count());
         println!("{title}: {} states", checked.unique_state_count());
         if let Some(path) = checked.discovery("safe") {
             panic!("{title}: {}\n{:#?}", path.last_state().world.violation().unwrap(), path.into_actions());
