@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use davit_model::{Durability, MemberId, Millis, RequestId, State, Topology};
 use davit_planner::{Seen, View, member::Step, requests};
-use stateright::{Checker, Model, Property};
+use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use crate::{
     engine::Waiter,
@@ -54,6 +54,8 @@ impl std::fmt::Debug for Record {
 struct Protocol {
     zones: &'static str,
     durability: Durability,
+    /// Whether the last member starts out dropped from the voters.
+    dropped: bool,
     budget: Budget,
     sabotage: Option<Sabotage>,
 }
@@ -146,6 +148,14 @@ impl Protocol {
                 world.store(Arc::new(decision.topology));
             }
         }
+        let last = MemberId(self.zones.len() as u16);
+        for rule in ["enforce", "promise"].into_iter().filter(|_| self.dropped) {
+            let Record(_, record) =
+                decisions(&world).into_iter().find(|it| it.0 == rule && !it.1.enforced.quorum.has(last)).unwrap();
+            world.store(record);
+            world.members().for_each(|member| _ = world.assign(member, &world.record.clone()));
+            settle(&mut world);
+        }
         world.members().for_each(|member| _ = world.assign(member, &world.record.clone()));
         World { sabotage: self.sabotage, ..world }
     }
@@ -214,24 +224,29 @@ impl Model for Protocol {
 
 fn models(sabotage: Option<Sabotage>) -> impl Iterator<Item = Protocol> {
     let more = std::env::var("DAVIT_DEEPER").map_or(0, |more| more.parse::<u8>().unwrap());
+    // Zones, durability, whether a voter is dropped, faults, decisions.
     let shapes = [
-        ("ab", Durability::Available, 0, 5),
-        ("ab", Durability::Available, 1, 3),
-        ("ab", Durability::Strict, 1, 3),
-        ("abc", Durability::Available, 0, 3),
-        ("abc", Durability::Available, 1, 2),
-        ("abca", Durability::Available, 0, 2),
+        ("ab", Durability::Available, false, 0, 5),
+        ("ab", Durability::Available, false, 1, 3),
+        ("ab", Durability::Strict, false, 1, 3),
+        ("abc", Durability::Available, true, 0, 3),
+        ("abc", Durability::Available, false, 1, 2),
+        ("abc", Durability::Available, false, 0, 3),
+        ("abca", Durability::Available, false, 0, 2),
     ];
-    shapes.into_iter().map(move |(zones, durability, faults, decisions)| Protocol {
+    shapes.into_iter().map(move |(zones, durability, dropped, faults, decisions)| Protocol {
         zones,
         durability,
+        dropped,
         budget: Budget { writes: 1, faults, decisions: decisions + more },
         sabotage,
     })
 }
 
 pub fn notices(sabotage: Sabotage) -> bool {
-    let found = models(Some(sabotage)).find_map(|model| model.checker().spawn_bfs().join().discovery("safe"));
+    let found = models(Some(sabotage)).find_map(|model| {
+        model.checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join().discovery("safe")
+    });
     found.map(|path| println!("{sabotage:?}: {:?}", path.into_actions())).is_some()
 }
 

@@ -80,6 +80,9 @@ pub struct World {
     pub acknowledged: BTreeSet<Transaction>,
     pub contents: u16,
     pub deposed_acknowledged: bool,
+    /// The highest number that each server has given a transaction, and whether one gave a number twice.
+    pub issued: BTreeMap<u16, u16>,
+    pub reissued: bool,
     pub sabotage: Option<Sabotage>,
 }
 
@@ -126,6 +129,8 @@ impl World {
             acknowledged: BTreeSet::new(),
             contents: 0,
             deposed_acknowledged: false,
+            issued: BTreeMap::new(),
+            reissued: false,
             sabotage: None,
         }
     }
@@ -159,6 +164,7 @@ impl World {
         let on_holder = |write: &&Transaction| self.host(holder).disk.log().any(|own| own == *write);
         match self.acknowledged.iter().find(|write| !on_holder(write)) {
             Some(lost) => Some(format!("{lost:?} was acknowledged, and {holder} does not have it")),
+            None if self.reissued => Some("a GTID was given to two transactions".into()),
             None => self.deposed_acknowledged.then(|| "a deposed primary acknowledged a write".into()),
         }
     }
@@ -171,6 +177,8 @@ impl World {
         host.disk.binlog.push(Transaction { server: host.disk.server, number, content });
         host.disk.prepared += 1;
         host.engine.as_mut().unwrap().waiters.push(waiter);
+        let server = host.disk.server;
+        self.reissued |= self.issued.insert(server, number) >= Some(number);
         self.release(member);
     }
 
