@@ -91,10 +91,13 @@ fn scenario_23_a_cascade_replica_moves_when_its_upstream_dies_moves_back_and_nev
 
         settings(json!({"upstream": null})).await?;
         cluster.wait_for_voters(2).await?;
-        cluster.wait_until_healthy().await?;
+        ledger.assert_nothing_lost().await?;
+
+        // With the writers gone it is as fresh as any, so its priority decides.
+        cluster.wait_until_recovered().await?;
         cluster.change(Method::POST, "/switchover", json!({})).await?;
         assert_eq!(cluster.primary().await?, *cascade);
-        ledger.assert_nothing_lost().await.map(drop)
+        Ok(())
     });
 }
 

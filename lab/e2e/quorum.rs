@@ -1,6 +1,6 @@
 //! Voters that come and go.
 
-use davit_model::api::Health;
+use davit_model::api::{Health, MemberState};
 use mysql_async::prelude::Queryable;
 use serde_json::json;
 
@@ -57,6 +57,26 @@ fn a_strict_cluster_makes_writes_wait_and_still_fails_over_and_repairs() {
     });
 }
 
+/// It gets the waiting commits before it is a voter again, and with every writer waiting no new one comes.
+#[test]
+fn a_voter_that_returns_releases_the_commits_that_waited_for_it() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster_with(json!({"size": 2, "durability": "strict"})).await?;
+        let ledger = cluster.write_continuously().await?;
+        let replica = cluster.replicas().await?.remove(0);
+        for _ in 0..3 {
+            replica.host.kill()?;
+            cluster.wait_for_voters(0).await?;
+            replica.host.start_agent()?;
+            ledger.wait_for_writes().await?;
+            cluster.wait_until_healthy().await?;
+        }
+        ledger.assert_nothing_lost().await?;
+        assert_eq!(cluster.decisions("restart").await?, 0);
+        Ok(())
+    });
+}
+
 #[test]
 fn scenario_17_a_member_freezes_while_it_is_made_a_voter() {
     in_lab(async |lab| {
@@ -75,7 +95,11 @@ fn scenario_17_a_member_freezes_while_it_is_made_a_voter() {
         lab.workers[0].wait_until_frozen().await?;
         replica.engine()?.freeze();
         lab.workers[0].thaw();
-        cluster.wait_for_problem("unreachable").await?;
+        cluster
+            .wait_until("it to be dropped again", |it| {
+                it.members[1].state == MemberState::Unreachable && !it.members[1].voter
+            })
+            .await?;
         ledger.wait_for_writes().await?;
         ledger.assert_nothing_lost().await.map(drop)
     });

@@ -93,7 +93,7 @@ fn scenario_21_a_primary_killed_under_load_is_rewound_and_later_leads_again() {
 fn changes_to_rows_are_rewound_whatever_their_shape() {
     in_lab(async |lab| {
         let cluster = prepared(lab).await?;
-        let large = "INSERT INTO t (filler) SELECT REPEAT('x', 10000000) FROM information_schema.collations LIMIT 10";
+        let large = "INSERT INTO t (filler) SELECT REPEAT('x', 10000000) FROM information_schema.collations LIMIT 20";
         for (statements, zero_fill) in [
             (
                 "BEGIN; UPDATE t SET n = n + 1; INSERT INTO t (n) VALUES (7); DELETE FROM t WHERE id = 2; UPDATE t SET n = n * 3; COMMIT",
@@ -109,6 +109,13 @@ fn changes_to_rows_are_rewound_whatever_their_shape() {
             binlog.set_len(binlog.metadata()?.len() + zero_fill)?;
             assert!(rejoins_without_a_copy(&cluster, &old).await?, "{statements}");
         }
+
+        // With tiny binlogs, the cut is in one that has only just been begun.
+        let primary = cluster.primary().await?;
+        primary.run_as_root("SET GLOBAL max_binlog_size = 4096; UPDATE lab.t SET filler = REPEAT('z', 5000) WHERE id = 1; SET GLOBAL max_binlog_size = DEFAULT").await?;
+        let old = strand(&cluster, "UPDATE t SET n = -3 WHERE id = 3").await?;
+        old.engine()?.kill();
+        assert!(rejoins_without_a_copy(&cluster, &old).await?);
 
         // Its only transaction is torn, which recovery deals with by itself.
         let old = strand(&cluster, "UPDATE t SET n = -2").await?;
@@ -129,6 +136,7 @@ fn anything_else_is_recloned() {
             "CREATE DATABASE stray",
             "ANALYZE TABLE t UPDATE HISTOGRAM ON n",
             "CREATE PROCEDURE p() DO 1",
+            "CREATE USER stray",
             "XA START 'x'; UPDATE t SET n = 9; XA END 'x'; XA PREPARE 'x'",
             "SET binlog_format = STATEMENT; UPDATE t SET n = 5",
         ] {

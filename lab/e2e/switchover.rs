@@ -100,6 +100,25 @@ fn scenario_20_a_lagging_target_is_waited_for_and_the_wait_can_be_cancelled_and_
 }
 
 #[test]
+fn scenario_20_over_a_flapping_link_it_finishes_or_rolls_back() {
+    in_lab(async |lab| {
+        let cluster = lab.cluster().await?;
+        let ledger = cluster.write_continuously().await?;
+        let (old, target) = (cluster.primary().await?, cluster.replicas().await?.remove(0));
+
+        target.host.node.cut_from(&old.host.node)?;
+        let operation = cluster.start_switchover(json!({"to": target.name})).await?;
+        for pause in [300, 30, 900, 60, 1500, 20, 2500] {
+            tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
+            if pause < 100 { target.host.node.cut_from(&old.host.node)? } else { lab.heal_network()? }
+        }
+        let moved = lab.api.outcome(&operation).await?.state == OperationState::Succeeded;
+        assert_eq!(ledger.wait_for_writes().await?, if moved { target.name } else { old.name });
+        ledger.assert_nothing_lost().await.map(drop)
+    });
+}
+
+#[test]
 fn scenario_20_a_dead_target_is_refused_and_the_primary_goes_on() {
     in_lab(async |lab| {
         let cluster = lab.cluster().await?;

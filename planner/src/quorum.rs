@@ -57,7 +57,12 @@ fn wanted(topology: &Topology, view: &View, primary: MemberId, leader: &Report) 
     let timeout = topology.policy.failure_timeout.0;
     let unfit = |member: MemberId| {
         let record = &topology.members[&member];
-        let mute = leader.commit_waiting >= timeout && enforced.has(member) && !leader.streaming.contains(&member);
+        // A voter that has just been told needs a moment, even if commits have waited for long.
+        let told_long_ago = topology.decided.as_ref().is_none_or(|decided| view.waited(decided.at) >= timeout);
+        let mute = told_long_ago
+            && leader.commit_waiting >= timeout
+            && enforced.has(member)
+            && !leader.streaming.contains(&member);
         !record.is_full()
             || record.reclone.is_some()
             || (mute

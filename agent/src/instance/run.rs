@@ -177,7 +177,7 @@ impl Instance {
             }
             Err(error) => {
                 if self.answer.is_some() || self.clocks.engine.elapsed() > Duration::from_secs(30) {
-                    self.complain(format!("the engine does not answer: {error:#}"));
+                    self.complain(format!("the engine does not answer: {}", error.root_cause()));
                 }
                 false
             }

@@ -104,7 +104,7 @@ impl Instance {
                 if error.is::<Refused>() {
                     self.clocks.primary = Instant::now();
                 }
-                self.complain(format!("cannot connect to the primary: {error}"));
+                self.complain(format!("cannot connect to the primary: {}", error.root_cause()));
             }
             Finished::Beat(term, outcome) => {
                 (self.done.confirmed, self.beaten_at) = (outcome.is_ok().then_some(term), Some(Instant::now()));

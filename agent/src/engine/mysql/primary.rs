@@ -2,25 +2,32 @@
 
 use std::{
     collections::BTreeSet,
+    convert::Infallible,
     time::{Duration, SystemTime},
 };
 
 use anyhow::{Result, ensure};
 use davit_model::{MemberId, Millis, Position, Quorum};
 use mysql_async::prelude::Queryable;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
 use super::{
     Mysql,
-    accounts::Account,
+    accounts::{ACK_PREFIX, Account},
     probe::{self, column},
-    sql::account,
+    sql::{account, literal},
 };
 
 /// How long running writes have to finish before their sessions are ended.
 const WRITE_GRACE: Duration = Duration::from_millis(100);
 /// How long a connection that is logging in has to show that it is not a former voter's.
 const LOGIN_GRACE: Duration = Duration::from_millis(200);
+
+/// A heartbeat that has waited this long may be waiting for an acknowledgement that is lost.
+const NUDGE_AFTER: Duration = Duration::from_millis(250);
 
 pub async fn close(mysql: &Mysql) -> Result<()> {
     // This holds back new writes at once, and returns when running statements and commits are over.
@@ -105,7 +112,7 @@ pub async fn enforce(mysql: &Mysql, acks: u8) -> Result<Position> {
     Ok(Position::Gtids(probe::log_end(&sets)?.1))
 }
 
-/// Also flushes out an acknowledgement that was lost, and lets replicas' lag be measured.
+/// Also lets replicas' lag be measured.
 pub async fn beat(mysql: &Mysql, open: bool) -> Result<()> {
     let mut conn = match mysql.heartbeat.take() {
         Some(conn) => conn,
@@ -113,7 +120,10 @@ pub async fn beat(mysql: &Mysql, open: bool) -> Result<()> {
     };
     // An update that changed nothing would not be logged, and so would succeed with no acknowledgement.
     let Millis(now) = SystemTime::now().into();
-    conn.query_drop(format!("UPDATE _davit.heartbeat SET at = GREATEST(at + 1, {now}) WHERE id = 1")).await?;
+    tokio::select! {
+        written = conn.query_drop(format!("UPDATE _davit.heartbeat SET at = GREATEST(at + 1, {now}) WHERE id = 1")) => written?,
+        never = nudge_new_streams(mysql) => match never {},
+    }
     ensure!(conn.affected_rows() == 1, "the heartbeat's row is gone");
     if open && let Err(error) = super::events::keep(&mut conn).await {
         // The heartbeat is good all the same, but the session may be in any state.
@@ -122,4 +132,28 @@ pub async fn beat(mysql: &Mysql, open: bool) -> Result<()> {
     }
     mysql.heartbeat.put(conn);
     Ok(())
+}
+
+/// A voter that connects already holding the commits that wait may never acknowledge them, until a later write comes;
+/// and when every writer is waiting, the heartbeat too, none does. So each new set of streams gets one more write.
+async fn nudge_new_streams(mysql: &Mysql) -> Infallible {
+    let streams = format!(
+        "SELECT id FROM performance_schema.processlist WHERE command = 'Binlog Dump GTID' AND LOCATE({}, user) = 1 ORDER BY id",
+        literal(ACK_PREFIX)
+    );
+    let (mut nudged, mut nudges) = (Vec::new(), JoinSet::new());
+    loop {
+        sleep(NUDGE_AFTER).await;
+        let Ok(mut conn) = mysql.connect(mysql.admin, Account::Agent).await else { continue };
+        let present: Vec<u64> = conn.query(&streams).await.unwrap_or_default();
+        if !present.is_empty() && present != nudged {
+            nudged = present;
+            // A row of its own, since those of the writes that wait are locked. It leaves nothing behind.
+            let row = 2 + nudges.len() % 120;
+            let write = format!(
+                "BEGIN; INSERT INTO _davit.heartbeat VALUES ({row}, 0); DELETE FROM _davit.heartbeat WHERE id = {row}; COMMIT"
+            );
+            nudges.spawn(async move { conn.query_drop(write).await });
+        }
+    }
 }
