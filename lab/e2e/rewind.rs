@@ -107,6 +107,8 @@ fn changes_to_rows_are_rewound_whatever_their_shape() {
             old.engine()?.kill();
             let binlog = last_binlog(&old)?;
             binlog.set_len(binlog.metadata()?.len() + zero_fill)?;
+            // As when its process id has gone to another process.
+            std::fs::write(old.dir.join("mysql.sock.lock"), format!("{}\n", lab.service("etcd")?.id))?;
             assert!(rejoins_without_a_copy(&cluster, &old).await?, "{statements}");
         }
 
@@ -168,6 +170,7 @@ fn a_primary_that_was_started_or_shut_down_before_the_cut_or_killed_after_it_is_
         for moment in ["Starting XA crash recovery", "ready for connections"] {
             let old = strand(&cluster, change).await?;
             old.engine()?.kill();
+            std::fs::remove_file(old.dir.join("mysql.sock.lock"))?;
             let log = old.dir.join("engine.log");
             let seen = std::fs::read_to_string(&log)?.len();
             let mut mysqld = Command::new(lab.mysql_home.join("bin/mysqld"));

@@ -38,6 +38,8 @@ pub fn base(mysql: &Mysql, topology: &Topology, data: &Path, launch: Launch) -> 
         redo_mb: (buffer_pool_mb / 2).min(8192),
         max_connections: (memory_mb / 3).min(10_000),
     };
+    // One that was killed leaves its process id here, and the next refuses to start if any process has that id now.
+    std::fs::remove_file(mysql.dir.join("mysql.sock.lock")).ok();
     let file = mysql.dir.join("my.cnf");
     davit_keys::write_private(&file, settings.render()?)?;
     let mut command = mysql.installation.mysqld(&flag("--defaults-file=", &file));
